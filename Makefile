@@ -1,0 +1,31 @@
+# SPDX-License-Identifier: GPL-2.0-only
+
+# Values travel in the environment, where no shell reads them.
+export KRUSTVM_LINUX := $(LINUX)
+export KRUSTVM_LINUX_SRC := $(LINUX_SRC)
+export KRUSTVM_CONFIG := $(CONFIG)
+export KRUSTVM_SELECT := $(T)
+export KRUSTVM_PART := $(PART)
+unexport LINUX LINUX_SRC CONFIG T PART
+
+PYTHON := tools/python
+
+.PHONY: help kernel test test-all
+
+help: ## Show this text
+	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-9s %s\n", $$1, $$2 }'
+	@echo
+	@echo 'LINUX=6.1|6.12  The version of Debian'\''s kernel source (default 6.1)'
+	@echo 'LINUX_SRC=DIR   Another kernel tree, which is left as it is'
+	@echo 'CONFIG=FILE     A .config, or a fragment to lay over tinyconfig'
+	@echo 'T=EXPRESSION    Only the tests that match, as for pytest -k'
+	@echo 'PART=NAME       Only that part of the slow tests'
+
+kernel: ## Build the patched kernel
+	@$(PYTHON) -m linux
+
+test: ## Run the tests and the linters
+	@$(PYTHON) -m tests.harness
+
+test-all: ## Run those and the slow tests
+	@$(PYTHON) -m tests.harness --all

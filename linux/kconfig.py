@@ -1,0 +1,41 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""Reads, merges and checks kernel configurations."""
+
+import re
+from collections.abc import Mapping
+
+Settings = Mapping[str, str]
+
+_SETTING = re.compile(r"^(?:CONFIG_(\w+)=(.*?)|# CONFIG_(\w+) is not set)\s*$", re.MULTILINE)
+
+
+def parse(text: str) -> dict[str, str]:
+    """Maps names without CONFIG_ to their values, with "n" for those that are not set."""
+    return {name or unset: value if name else "n" for name, value, unset in _SETTING.findall(text)}
+
+
+def render(settings: Settings) -> str:
+    return "".join(
+        f"# CONFIG_{name} is not set\n" if value == "n" else f"CONFIG_{name}={value}\n"
+        for name, value in settings.items()
+    )
+
+
+def is_complete(text: str) -> bool:
+    """Tells a .config that Kconfig wrote from a fragment."""
+    return bool(re.search(r"^# Linux/\S+ .*Kernel Configuration$", text, re.MULTILINE))
+
+
+def with_krustvm(settings: Settings) -> dict[str, str]:
+    if settings.get("KRUSTVM") == "n":
+        return dict(settings)
+    return {**settings, "VIRTUALIZATION": "y", "KVM": "y", "KRUSTVM": "y"}
+
+
+def merge(base: Settings, wanted: Settings) -> dict[str, str]:
+    """Puts `wanted` last, because the last member of a choice to be set wins."""
+    return {name: value for name, value in base.items() if name not in wanted} | dict(wanted)
+
+
+def dropped(wanted: Settings, actual: Settings) -> dict[str, str]:
+    return {name: value for name, value in wanted.items() if actual.get(name, "n") != value}

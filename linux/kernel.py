@@ -1,0 +1,133 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""Builds a kernel in the cache, doing only the steps whose inputs have changed."""
+
+import functools
+import os
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from linux import kbuild, kconfig, source, tree
+from tools.common import CHECKOUT, CROSS_COMPILE, Error, cache, rust, say, sync
+from tools.common.process import output
+
+LAB_CONFIG = CHECKOUT / "linux/configs/lab.config"
+_PI_DTB = "broadcom/bcm2711-rpi-4-b.dtb"
+
+
+def _env_path(name: str) -> Path | None:
+    return Path(value).expanduser() if (value := os.environ.get(name)) else None
+
+
+@dataclass(frozen=True)
+class Spec:
+    """Which kernel to build. The Makefile passes its variables in the environment."""
+
+    version: str = field(default_factory=lambda: os.environ.get("KRUSTVM_LINUX") or "6.1")
+    src: Path | None = field(default_factory=lambda: _env_path("KRUSTVM_LINUX_SRC"))
+    config: Path = field(default_factory=lambda: _env_path("KRUSTVM_CONFIG") or LAB_CONFIG)
+
+    def pristine(self) -> source.Source:
+        return source.local(self.src) if self.src else source.debian(self.version)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    tree: Path
+    build: Path
+
+    @property
+    def image(self) -> Path:
+        """A copy that is replaced in one step, so that a boot never sees a build half done."""
+        return self.build / "Image"
+
+    @property
+    def pi_dtb(self) -> Path:
+        return self.build / "arch/arm64/boot/dts" / _PI_DTB
+
+    def config(self) -> dict[str, str]:
+        return kconfig.parse((self.build / ".config").read_text())
+
+    def make(self, *arguments: str, quiet: bool = False) -> None:
+        kbuild.make(self.tree, self.build, *arguments, quiet=quiet)
+
+
+@functools.cache
+def build(spec: Spec) -> Kernel:
+    """Gives an up-to-date kernel. A process checks each spec only once."""
+    config = spec.config.resolve()
+    if not config.is_file():
+        raise Error(f"the kernel configuration {config} is not a file")
+    config_text = config.read_text(errors="replace")
+    if not kconfig.parse(config_text):
+        raise Error(f"{config} is not a kernel configuration: it sets no CONFIG_ option")
+    pristine = spec.pristine()
+    changes = tree.changes(CHECKOUT, pristine.path)
+    kbuild.install_tools()
+    compilers = [
+        output(c, "--version") for c in (CROSS_COMPILE + "gcc", rust.toolchain() / "rustc")
+    ]
+    common = (pristine.revision, config_text, *compilers)
+    kconfigs = {name: file for name, file in changes.items() if "Kconfig" in name}
+    config_key = cache.digest(*common, sync.content_digest(kconfigs))
+    build_key = cache.digest(*common, sync.content_digest(changes))
+
+    with cache.locked(pristine.name) as folder:
+        kernel = Kernel(folder / "tree", folder / _build_name(config))
+        kernel.build.mkdir(exist_ok=True)
+        # Builds share the tree, so another one may have moved it on.
+        patched, built = folder / "tree.stamp", kernel.build / "built.stamp"
+        tree_key = cache.digest(pristine.revision, sync.content_digest(changes))
+        is_built = cache.is_current(built, build_key) and kernel.image.exists()
+        if is_built and cache.is_current(patched, tree_key) and kernel.tree.is_dir():
+            return kernel
+        for stale in (patched, built, kernel.build / "build.log"):
+            stale.unlink(missing_ok=True)
+        say(f"Updating {kernel.tree}")
+        tree.update(kernel.tree, pristine.path, changes)
+        patched.write_text(tree_key)
+        configured = kernel.build / "configured.stamp"
+        if not cache.is_current(configured, config_key):
+            configured.unlink(missing_ok=True)
+            _configure(kernel, config, config_text)
+            configured.write_text(config_key)
+        _compile(kernel)
+        built.write_text(build_key)
+        return kernel
+
+
+def _build_name(config: Path) -> str:
+    if config == LAB_CONFIG:
+        return "build-lab"
+    place = config.relative_to(CHECKOUT) if config.is_relative_to(CHECKOUT) else config
+    return f"build-{cache.digest(str(place))}"
+
+
+def _configure(kernel: Kernel, config: Path, text: str) -> None:
+    say(f"Configuring from {config}")
+    wanted = settings = kconfig.with_krustvm(kconfig.parse(text))
+    if kconfig.is_complete(text):
+        # A whole .config holds results as well as wishes, and those follow the compiler.
+        wanted = {"KRUSTVM": wanted["KRUSTVM"]}
+    else:
+        kernel.make("tinyconfig", quiet=True)
+        settings = kconfig.merge(kernel.config(), wanted)
+    (kernel.build / ".config").write_text(kconfig.render(settings))
+    kernel.make("olddefconfig", quiet=True)
+    if dropped := kconfig.dropped(wanted, kernel.config()):
+        message = "Kconfig overruled these; see what they depend on, or what selects them:\n"
+        message += kconfig.render(dropped).rstrip()
+        lost = [name for name, value in dropped.items() if value != "n"]
+        if "KRUSTVM" in lost or (lost and config == LAB_CONFIG):
+            raise Error(message)
+        say(f"warning: {message}")
+
+
+def _compile(kernel: Kernel) -> None:
+    say(f"Building in {kernel.build}")
+    settings = kernel.config()
+    optional = {"MODULES": "modules", "ARCH_BCM2835": _PI_DTB}
+    kernel.make("Image", *(goal for name, goal in optional.items() if settings.get(name) == "y"))
+    fresh = kernel.image.with_suffix(".new")
+    shutil.copyfile(kernel.build / "arch/arm64/boot/Image", fresh)
+    fresh.replace(kernel.image)

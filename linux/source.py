@@ -1,0 +1,54 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""Pristine Linux source: Debian's package, or a tree of the user's. Nothing writes to it."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from tools.common import Error, apt, cache, say, sync
+from tools.common.process import output
+
+VERSIONS = ("6.1", "6.12")
+
+# What a build inside the user's tree leaves there. Kbuild refuses O= beside some of it.
+_NOT_SOURCE = re.compile(
+    r"(\.git|\.config(\.old)?|include/config|(arch/[^/]+/)?include/generated|vmlinux"
+    r"|.*\.(o|a|ko|cmd))$"
+)
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    name: str  # of its folder in the cache
+    revision: str  # changes when any file does
+
+
+def debian(version: str) -> Source:
+    if version not in VERSIONS:
+        raise Error(f"Debian has Linux {' and '.join(VERSIONS)}, not {version}; use LINUX_SRC")
+    package = f"linux-source-{version}"
+    apt.need(f"the source of Linux {version}", [package, "xz-utils"])
+    revision = f"{package} {apt.version(package)}"
+
+    def unpack(folder: Path) -> None:
+        say(f"Unpacking {revision}")
+        tarball = f"/usr/src/{package}.tar.xz"
+        output("tar", "-xf", tarball, "--strip-components=1", "--no-same-owner", "-C", folder)
+
+    return Source(cache.made_once(package, revision, unpack), f"linux-{version}", revision)
+
+
+def local(path: Path) -> Source:
+    path = path.resolve()
+    for landmark in ("Makefile", "Kbuild", "arch/arm64/Kconfig"):
+        if not (path / landmark).is_file():
+            raise Error(f"{path} is not a Linux source tree: it has no {landmark}")
+    if (path / "arch/arm64/krustvm").exists():
+        raise Error(f"{path} is already patched for KrustVM; name a pristine tree")
+    stats = (f"{name} {sync.signature(str(file))}" for name, file in sorted(files(path).items()))
+    return Source(path, f"linux-src-{cache.digest(str(path))}", cache.digest(*stats))
+
+
+def files(path: Path) -> dict[str, sync.Content]:
+    return sync.listing(path, skip=_NOT_SOURCE.match)

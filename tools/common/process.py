@@ -1,0 +1,52 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""Runs other programs."""
+
+import ctypes
+import os
+import shlex
+import signal
+import subprocess
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from tools.common import Error
+
+_PR_SET_PDEATHSIG = 1
+# A calling make would pass its own variables and job server on to Kbuild.
+_MAKE_STATE = ("MAKEFLAGS", "MAKELEVEL", "MAKEOVERRIDES", "MFLAGS")
+
+
+def environment(**extra: str) -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name not in _MAKE_STATE} | extra
+
+
+def output(*command: str | Path, env: Mapping[str, str] | None = None) -> str:
+    """Gives the command's stdout. If it fails, the error holds the end of what it printed."""
+    done = subprocess.run(
+        command,
+        env=env or environment(),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        check=False,
+    )
+    if done.returncode:
+        raise Error(f"{shlex.join(map(str, command))} failed:\n{tail(done.stdout + done.stderr)}")
+    return done.stdout
+
+
+def tail(text: str, lines: int = 50) -> str:
+    return "\n".join(text.splitlines()[-lines:])
+
+
+def die_with_parent() -> Callable[[], None]:
+    """Gives a `preexec_fn` that has the kernel kill the child when the calling thread ends."""
+    parent, prctl = os.getpid(), ctypes.CDLL(None).prctl
+
+    def arm() -> None:
+        prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        if os.getppid() != parent:
+            os._exit(1)
+
+    return arm
