@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! A temporary folder laid out as the kernel's, for tests.
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::{env, fs, process};
+
+use crate::status::Status;
+
+pub struct Sysfs(PathBuf);
+
+impl Sysfs {
+    pub fn active() -> Self {
+        static COUNT: AtomicU32 = AtomicU32::new(0);
+        let number = COUNT.fetch_add(1, Ordering::Relaxed);
+        let sysfs = Self(env::temp_dir().join(format!("krustvm-{}-{number}", process::id())));
+        fs::create_dir_all(sysfs.0.join("vms")).unwrap();
+        for (name, value) in [
+            ("state", "active"),
+            ("reason", ""),
+            ("version", "1.2.3"),
+            ("cpus", "4"),
+            ("dma_protected", "0"),
+            ("reserved_bytes", "25165824"),
+            ("pool_bytes", "16777216"),
+            ("pool_free_bytes", "524288"),
+            ("vm_slots", "128"),
+            ("vm_slots_free", "127"),
+        ] {
+            sysfs.set(name, value);
+        }
+        sysfs
+    }
+
+    pub fn add_vm(&self, id: u64) {
+        fs::create_dir(self.0.join(format!("vms/{id}"))).unwrap();
+        for (name, value) in [
+            ("kind", "protected"),
+            ("pid", "321"),
+            ("vcpus", "2"),
+            ("pages", "2560"),
+            ("ram_bytes", "2147483648"),
+        ] {
+            self.set(&format!("vms/{id}/{name}"), value);
+        }
+    }
+
+    pub fn set(&self, name: &str, value: &str) {
+        fs::write(self.0.join(name), format!("{value}\n")).unwrap();
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn status(&self) -> Status {
+        Status::read(&self.0).unwrap()
+    }
+}
+
+impl Drop for Sysfs {
+    fn drop(&mut self) {
+        fs::remove_dir_all(&self.0).unwrap();
+    }
+}

@@ -1,0 +1,193 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! Shows a status to people and to programs.
+
+use std::io::{Result, Write};
+
+use serde_json::{Value, json};
+
+use crate::status::{Rcore, Status, Vm};
+
+const PAGE_BYTES: u64 = 4096;
+
+pub fn text(status: &Status, out: &mut impl Write) -> Result<()> {
+    match status {
+        Status::Active(rcore) => {
+            summary(rcore, out)?;
+            table(&rcore.vms, out)
+        }
+        Status::Inactive { state, reason } => {
+            writeln!(out, "Rcore is not in control ({state}): {reason}")?;
+            writeln!(out, "KrustVM protects nothing on this machine.")
+        }
+    }
+}
+
+fn summary(rcore: &Rcore, out: &mut impl Write) -> Result<()> {
+    let plural = if rcore.cpus == 1 { "" } else { "s" };
+    writeln!(
+        out,
+        "Rcore {} is in control of {} CPU{plural}.\n",
+        rcore.version, rcore.cpus
+    )?;
+    let mut row = |label: &str, text: &str| writeln!(out, "{label:<15} {text}");
+    row(
+        "Protected:",
+        "guest memory and registers, from the host's CPUs and other VMs",
+    )?;
+    if rcore.dma_protected {
+        row("", "guest memory, from devices (DMA)")?;
+    }
+    row(
+        "Not protected:",
+        "denial of service by the host, side channels, physical attacks",
+    )?;
+    if !rcore.dma_protected {
+        row(
+            "",
+            "DMA: a hostile host can reach guest memory through a device",
+        )?;
+    }
+    row("Reserved:", &size(rcore.reserved_bytes))?;
+    row(
+        "Pool:",
+        &format!(
+            "{} free of {}",
+            size(rcore.pool_free_bytes),
+            size(rcore.pool_bytes)
+        ),
+    )?;
+    row(
+        "VM slots:",
+        &format!("{} free of {}", rcore.vm_slots_free, rcore.vm_slots),
+    )
+}
+
+fn table(vms: &[Vm], out: &mut impl Write) -> Result<()> {
+    if vms.is_empty() {
+        return writeln!(out, "\nNo VM is running.");
+    }
+    writeln!(
+        out,
+        "\n    VM  KIND           PID  VCPUS      PAGES       OWNED         RAM"
+    )?;
+    for vm in vms {
+        let Vm {
+            id,
+            kind,
+            pid,
+            vcpus,
+            pages,
+            ram_bytes,
+        } = vm;
+        let (owned, ram) = (size(pages.saturating_mul(PAGE_BYTES)), size(*ram_bytes));
+        writeln!(
+            out,
+            "{id:>6}  {kind:<9} {pid:>8} {vcpus:>6} {pages:>10} {owned:>11} {ram:>11}"
+        )?;
+    }
+    Ok(())
+}
+
+fn size(bytes: u64) -> String {
+    let (unit, shift) = match bytes {
+        0..0x10_0000 => ("KiB", 10),
+        0x10_0000..0x4000_0000 => ("MiB", 20),
+        _ => ("GiB", 30),
+    };
+    format!("{:.1} {unit}", bytes as f64 / f64::from(1 << shift))
+}
+
+pub fn json(status: &Status) -> Value {
+    let vm = |vm: &Vm| {
+        json!({
+            "id": vm.id,
+            "kind": vm.kind,
+            "pid": vm.pid,
+            "vcpus": vm.vcpus,
+            "pages": vm.pages,
+            "ram_bytes": vm.ram_bytes,
+        })
+    };
+    match status {
+        Status::Inactive { state, reason } => json!({ "state": state, "reason": reason }),
+        Status::Active(rcore) => json!({
+            "state": "active",
+            "version": rcore.version,
+            "cpus": rcore.cpus,
+            "dma_protected": rcore.dma_protected,
+            "reserved_bytes": rcore.reserved_bytes,
+            "pool_bytes": rcore.pool_bytes,
+            "pool_free_bytes": rcore.pool_free_bytes,
+            "vm_slots": rcore.vm_slots,
+            "vm_slots_free": rcore.vm_slots_free,
+            "vms": rcore.vms.iter().map(vm).collect::<Value>(),
+        }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixture::Sysfs;
+
+    fn shown(sysfs: &Sysfs) -> String {
+        let mut out = Vec::new();
+        text(&sysfs.status(), &mut out).unwrap();
+        String::from_utf8(out).unwrap()
+    }
+
+    #[test]
+    fn text_gives_version_memory_and_vms() {
+        let sysfs = Sysfs::active();
+        assert!(shown(&sysfs).ends_with("No VM is running.\n"));
+        sysfs.add_vm(7);
+        let words = shown(&sysfs)
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ");
+        for expected in [
+            "Rcore 1.2.3 is in control of 4 CPUs.",
+            "Reserved: 24.0 MiB Pool: 512.0 KiB free of 16.0 MiB VM slots: 127 free of 128",
+            "7 protected 321 2 2560 10.0 MiB 2.0 GiB",
+        ] {
+            assert!(words.contains(expected), "{words}");
+        }
+    }
+
+    #[test]
+    fn text_warns_of_dma_only_when_it_is_open() {
+        let warning = "a hostile host can reach guest memory through a device";
+        let sysfs = Sysfs::active();
+        assert!(shown(&sysfs).contains(warning));
+        sysfs.set("dma_protected", "1");
+        assert!(!shown(&sysfs).contains(warning));
+    }
+
+    #[test]
+    fn inactive_status_gives_the_reason() {
+        let sysfs = Sysfs::active();
+        sysfs.set("state", "failed");
+        sysfs.set("reason", "no EL2");
+        assert!(shown(&sysfs).starts_with("Rcore is not in control (failed): no EL2\n"));
+        assert_eq!(
+            json(&sysfs.status()),
+            json!({ "state": "failed", "reason": "no EL2" })
+        );
+    }
+
+    #[test]
+    fn json_has_every_value_under_its_sysfs_name() {
+        let sysfs = Sysfs::active();
+        sysfs.add_vm(7);
+        let expected = json!({
+            "state": "active", "version": "1.2.3", "cpus": 4, "dma_protected": false,
+            "reserved_bytes": 24 << 20, "pool_bytes": 16 << 20, "pool_free_bytes": 512 << 10,
+            "vm_slots": 128, "vm_slots_free": 127,
+            "vms": [{
+                "id": 7, "kind": "protected", "pid": 321, "vcpus": 2, "pages": 2560,
+                "ram_bytes": 2_u64 << 30,
+            }],
+        });
+        assert_eq!(json(&sysfs.status()), expected);
+    }
+}
