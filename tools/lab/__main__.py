@@ -1,0 +1,148 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""The command line of ./lab."""
+
+import argparse
+import os
+import shutil
+import signal
+import sys
+import termios
+import time
+import tty
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from linux.kernel import Spec
+from linux.source import VERSIONS
+from tools.common import Error, say
+from tools.lab import Host, HostTimeoutError, Options
+from tools.lab.options import BOARDS, MODES, WORKING_DIRECTORY
+
+_EXIT_TIMEOUT, _EXIT_FAILURE = 124, 125
+_USAGE = "./lab run [OPTION]... -- COMMAND...\n       ./lab shell [OPTION]..."
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="lab",
+        usage=_USAGE,
+        description="Boots an emulated arm64 host and runs a command or a shell there, as root.",
+        epilog="The exit status is the command's, 124 on a time-out, or 125 if the host failed.",
+        allow_abbrev=False,
+    )
+    add, spec = parser.add_argument, Spec()
+    add("action", choices=("run", "shell"), help=argparse.SUPPRESS)
+    add("--board", choices=BOARDS, default=Options.board, help="default: %(default)s")
+    add("--cpu", metavar="MODEL", default=Options.cpu, help="default: %(default)s")
+    add("--cpus", metavar="N", type=int, help="default: 2")
+    add("--memory", metavar="SIZE", default=Options.memory, help="default: %(default)s")
+    add("--linux", choices=VERSIONS, default=spec.version, help="default: %(default)s")
+    add("--linux-src", metavar="DIR", type=Path, default=spec.src, help="build from this tree")
+    add("--config", metavar="FILE", type=Path, default=spec.config, help="build with this config")
+    add("--image", metavar="FILE", type=Path, help="boot this kernel instead of building one")
+    add("--mode", choices=MODES, help="the host's kvm-arm.mode")
+    add("--smmu", action="store_true", help="put PCI behind an SMMUv3")
+    add("--icount", action="store_true", help="make a nanosecond one instruction")
+    add("--append", metavar="TEXT", action="append", default=[], help="for the host's kernel")
+    add("--qemu", metavar="ARG", action="append", default=[], help="for the outer emulator")
+    add("--timeout", metavar="SECONDS", type=float, help="default for run: 600")
+    add("--add", metavar="FILE", type=Path, action="append", default=[], help="copy to the host")
+    add("--gdb", action="store_true", help="wait for gdb, and print how to start it")
+    add("--log", metavar="FILE", type=Path, help="write the host's kernel log here")
+    return parser
+
+
+def _split(words: list[str]) -> tuple[list[str], list[str]]:
+    """Parts options from the command, and lets a value start with a dash: --qemu -device."""
+    options, rest = [], iter(words)
+    for word in rest:
+        if word == "--":
+            break
+        value = next(rest, None) if word in ("--qemu", "--append") else None
+        options.append(word if value is None else f"{word}={value}")
+    return options, list(rest)
+
+
+def _options(given: argparse.Namespace) -> Options:
+    files = {f"{WORKING_DIRECTORY}/{file.name}": file for file in given.add}
+    if len(files) != len(set(given.add)):
+        raise Error("two of the files given with --add have the same name")
+    unattended = given.action == "run" and not given.gdb
+    return Options(
+        board=given.board,
+        cpu=given.cpu,
+        cpus=given.cpus,
+        memory=given.memory,
+        linux=Spec(given.linux, given.linux_src, given.config),
+        image=given.image,
+        mode=given.mode,
+        smmu=given.smmu,
+        icount=given.icount,
+        append=" ".join(given.append),
+        qemu=given.qemu,
+        timeout=Options.timeout if given.timeout is None and unattended else given.timeout,
+        files=files,
+        gdb=given.gdb,
+        log=given.log,
+    )
+
+
+def _quote(word: str) -> str:
+    """Quotes even a plain word, which the shell might take for a keyword or an assignment."""
+    return "'" + word.replace("'", r"'\''") + "'"
+
+
+def _write(data: bytes) -> None:
+    sys.stdout.buffer.write(data)
+    sys.stdout.buffer.flush()
+
+
+@contextmanager
+def _raw(terminal: int) -> Iterator[None]:
+    saved = termios.tcgetattr(terminal)
+    tty.setraw(terminal, termios.TCSADRAIN)
+    try:
+        yield
+    finally:
+        termios.tcsetattr(terminal, termios.TCSADRAIN, saved)
+
+
+def _shell(host: Host, timeout: float | None) -> int:
+    keyboard = sys.stdin.fileno()
+    if not os.isatty(keyboard):
+        return host.stream("stty -echo -onlcr; sh /dev/tty", _write, timeout, keyboard)
+    columns, rows = shutil.get_terminal_size()
+    script = f"stty rows {rows} cols {columns}; PS1='host:\\w# ' exec sh"
+    with _raw(keyboard):
+        return host.stream(script, _write, timeout, keyboard)
+
+
+def main() -> int:
+    parser = _parser()
+    words, command = _split(sys.argv[1:])
+    given = parser.parse_args(words)
+    if bool(command) != (given.action == "run"):
+        parser.error("shell takes no command" if command else "run needs a command after --")
+    try:
+        options = _options(given)
+    except Error as error:
+        parser.error(str(error))
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        with Host(options) as host:
+            left = options.timeout and options.timeout - (time.monotonic() - host.started)
+            if command:
+                return host.stream(" ".join(map(_quote, command)), _write, left)
+            return _shell(host, left)
+    except BrokenPipeError:
+        # Python would otherwise try to flush stdout again on its way out.
+        os._exit(128 + signal.SIGPIPE)
+    except (Error, OSError) as error:
+        say(f"lab: {error}")
+        return _EXIT_TIMEOUT if isinstance(error, HostTimeoutError) else _EXIT_FAILURE
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+
+
+sys.exit(main())

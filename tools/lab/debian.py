@@ -1,0 +1,71 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""Debian's arm64 programs and kernel, as they come."""
+
+import re
+import shutil
+import tempfile
+from pathlib import Path
+
+from tools.common import CROSS_COMPILE, Error, apt, cache, say
+from tools.common.process import output
+from tools.lab import cpio
+
+_QEMU = "usr/bin/qemu-system-aarch64"
+_LOADER = "ld-linux-aarch64.so.1"
+_LIBRARY_FOLDERS = ("lib/aarch64-linux-gnu", "usr/lib/aarch64-linux-gnu")
+# Copied by name, since QEMU opens them at run time.
+_QEMU_DATA = {
+    "/usr/share/qemu/efi-virtio.rom": "usr/lib/ipxe/qemu/efi-virtio.rom",
+    "/usr/share/qemu/keymaps/en-us": "usr/share/qemu/keymaps/en-us",
+}
+
+
+def user_space() -> Path:
+    """Gives a folder with `busybox`, and `qemu.cpio`, which holds QEMU and only what it loads."""
+
+    def make(folder: Path) -> None:
+        say("Fetching Debian's arm64 busybox and QEMU")
+        apt.need(f"{CROSS_COMPILE}readelf", ["binutils-aarch64-linux-gnu"])
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            root = Path(scratch) / "root"
+            apt.extract_arm64(["busybox-static", "qemu-system-arm", "ipxe-qemu"], root)
+            shutil.copy(root / "bin/busybox", folder)
+            files = {f"/{_QEMU}": root / _QEMU, **_libraries(root, root / _QEMU)}
+            files |= {name: root / path for name, path in _QEMU_DATA.items()}
+            loader = {f"/lib/{_LOADER}": f"aarch64-linux-gnu/{_LOADER}"}
+            (folder / "qemu.cpio").write_bytes(cpio.archive(files, loader))
+
+    return cache.made_once("user-space", cache.digest(Path(__file__).read_bytes()), make)
+
+
+def stock_kernel() -> Path:
+    """Gives the Image of Debian 12's linux-image-arm64."""
+
+    def make(folder: Path) -> None:
+        say("Fetching Debian's arm64 kernel")
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            root = Path(scratch) / "root"
+            apt.extract_arm64(["linux-image-arm64"], root)
+            shutil.copy(max(root.glob("boot/vmlinuz-*")), folder / "Image")
+
+    return cache.made_once("stock-kernel", apt.SUITE, make) / "Image"
+
+
+def _libraries(root: Path, program: Path) -> dict[str, Path]:
+    found: dict[str, Path] = {}
+    waiting = [program]
+    while waiting:
+        dynamic = output(CROSS_COMPILE + "readelf", "-d", waiting.pop())
+        for name in re.findall(r"\(NEEDED\).*\[(.*)\]", dynamic):
+            place = f"/{_LIBRARY_FOLDERS[0]}/{name}"
+            if place not in found:
+                found[place] = _library(root, name)
+                waiting.append(found[place])
+    return found
+
+
+def _library(root: Path, name: str) -> Path:
+    for folder in _LIBRARY_FOLDERS:
+        if (path := root / folder / name).is_file():
+            return path
+    raise Error(f"Debian's arm64 packages lack {name}, which QEMU needs")

@@ -1,0 +1,237 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""A running lab host. The other end of the line is agent.c."""
+
+import math
+import os
+import select
+import socket
+import struct
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import IO, Any, NamedTuple, NoReturn, Self
+
+from linux import kernel
+from tools.common import Error, apt, say
+from tools.common.process import die_with_parent, tail
+from tools.lab import faults, gdb, initramfs, machine
+from tools.lab.options import Options
+from tools.lab.qmp import Qmp
+
+_HEADER = struct.Struct("<cI")
+_READY, _RUN, _RUN_ON_TERMINAL, _INPUT, _OUTPUT, _EXIT = b"h", b"r", b"t", b"i", b"o", b"x"
+_END_OF_INPUT = b"\x04"
+_MAX_SCRIPT = 128 * 1024 - 1  # Linux's limit for one argument
+_POLL_SECONDS = 0.2
+
+
+class HostError(Error):
+    """The host crashed, logged a bug or stopped. The message ends with the tail of its log."""
+
+
+class HostTimeoutError(HostError):
+    pass
+
+
+class Result(NamedTuple):
+    status: int
+    output: str
+
+
+class Host:
+    """Boots on entry to a `with` block. The emulator ends with the block, or with this thread."""
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.kernel: kernel.Kernel | None = None
+        self._resources = ExitStack()
+        self._received = bytearray()
+        self._unsent = bytearray()
+        self._log_checked = 0
+        self._failure: HostError | None = None
+
+    def __enter__(self) -> Self:
+        try:
+            self._start()
+            self.started = time.monotonic()
+            if self._receive(self._deadline(None), "the boot")[0] != _READY:
+                self._fail("the host's agent sent nonsense")
+        except BaseException:
+            self._resources.close()
+            raise
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        with self._resources:
+            if not kind and not self._failure:
+                self._check_log()
+
+    def run(self, script: str, timeout: float | None = None) -> Result:
+        """Runs shell text as root in a new shell. The output is stdout and stderr together."""
+        output = bytearray()
+        status = self.stream(script, output.extend, timeout)
+        return Result(status, output.decode(errors="surrogateescape"))
+
+    def stream(
+        self,
+        script: str,
+        write: Callable[[bytes], object],
+        timeout: float | None = None,
+        keyboard: int | None = None,
+    ) -> int:
+        """Passes output to `write` as it comes. With a `keyboard` to read, it has a terminal."""
+        if self._failure:
+            raise self._failure
+        text = os.fsencode(script)
+        if len(text) > _MAX_SCRIPT or b"\0" in text:
+            raise Error("a command must be under 128 KiB and hold no NUL; pass data as a file")
+        deadline = self._deadline(timeout)
+        self._send(_RUN if keyboard is None else _RUN_ON_TERMINAL, text)
+        self._keyboard = keyboard
+        while (frame := self._receive(deadline, "the command"))[0] == _OUTPUT:
+            write(frame[1])
+        self._keyboard = None
+        if frame[0] != _EXIT:
+            self._fail("the host restarted during the command")
+        self._check_log()
+        return frame[1][0]
+
+    def log(self) -> str:
+        """Gives the kernel's log so far."""
+        return _contents(self._log).replace("\r", "")
+
+    def qmp(self, command: str, **arguments: object) -> Any:
+        """Runs a QMP command on the outer emulator and gives what it returns."""
+        try:
+            return self._qmp.execute(command, arguments, self.options.timeout)
+        except OSError as error:
+            self._fail(f"the emulator did not answer {command}: {error}")
+
+    def dump_ram(self, path: Path) -> int:
+        """Writes all RAM to `path`, past any protection, and gives its physical address."""
+        base = 0 if self.options.board == "rpi4" else 0x4000_0000
+        size = self.qmp("query-memory-size-summary")["base-memory"]
+        self.qmp("pmemsave", val=base, size=size, filename=str(path.resolve()))
+        return base
+
+    def _start(self) -> None:
+        options, keep = self.options, self._resources.enter_context
+        machine.install_emulator()
+        if not (image := options.image):
+            self.kernel = kernel.build(options.linux)
+            image = self.kernel.image
+
+        # Unnamed files and socket pairs leave nothing behind, however this process ends.
+        def scratch() -> IO[bytes]:
+            return keep(tempfile.TemporaryFile())
+
+        self._keyboard = None
+        self._log = keep(options.log.open("w+b")) if options.log else scratch()
+        self._stderr, initrd, dtb = scratch(), scratch(), scratch()
+        initrd.write(initramfs.host(options, image))
+        initrd.flush()
+        self._agent, agent = map(keep, socket.socketpair())
+        monitor, qmp = map(keep, socket.socketpair())
+        self._agent.setblocking(False)
+        self._qmp = Qmp(monitor)
+
+        command = [machine.QEMU, *machine.arguments(options)]
+        command += ["-kernel", str(image), "-initrd", str(_path(initrd))]
+        command += ["-chardev", f"file,id=log,path={_path(self._log)}"]
+        command += ["-chardev", f"socket,id=agent,fd={agent.fileno()}"]
+        command += ["-chardev", f"socket,id=qmp,fd={qmp.fileno()}", "-mon", "qmp,mode=control"]
+        if options.dtb:
+            command += ["-dtb", str(options.dtb)]
+        elif options.board == "rpi4" and self.kernel:
+            machine.write_pi_dtb(self.kernel, _path(dtb))
+            command += ["-dtb", str(_path(dtb))]
+        if options.gdb:
+            apt.need("gdb", ["gdb-multiarch"])
+            stub = Path(keep(tempfile.TemporaryDirectory(prefix="krustvm-"))) / "gdb"
+            command += ["-S", "-gdb", f"unix:{stub},server=on,wait=off"]
+            rcore = options.el2 and options.mode in (None, "krustvm")
+            say(f"The host waits for:\n  {gdb.command(stub, self.kernel, rcore=rcore)}")
+        self._emulator = subprocess.Popen(
+            [*command, *options.qemu],
+            stdin=subprocess.DEVNULL,
+            stdout=self._stderr,
+            stderr=self._stderr,
+            pass_fds=(agent.fileno(), qmp.fileno()),
+            start_new_session=True,
+            preexec_fn=die_with_parent(),
+        )
+        self._resources.callback(self._emulator.wait)
+        self._resources.callback(self._emulator.kill)
+        agent.close()
+        qmp.close()
+
+    def _deadline(self, timeout: float | None) -> float:
+        limit = self.options.timeout if timeout is None else timeout
+        return math.inf if limit is None else time.monotonic() + limit
+
+    def _send(self, kind: bytes, data: bytes) -> None:
+        self._unsent += _HEADER.pack(kind, len(data)) + data
+
+    def _receive(self, deadline: float, during: str) -> tuple[bytes, bytes]:
+        while True:
+            if len(self._received) >= _HEADER.size:
+                kind, size = _HEADER.unpack_from(self._received)
+                if len(self._received) >= (end := _HEADER.size + size):
+                    data = bytes(self._received[_HEADER.size : end])
+                    del self._received[:end]
+                    return kind, data
+            self._check_log()
+            if time.monotonic() > deadline:
+                self._fail(f"timed out during {during}", HostTimeoutError)
+            try:
+                self._exchange()
+            except ConnectionError:
+                with suppress(subprocess.TimeoutExpired):
+                    self._emulator.wait(5)
+                self._check_log()
+                self._fail(f"the host stopped during {during}")
+
+    def _exchange(self) -> None:
+        agent = self._agent.fileno()
+        inputs = [agent] if self._keyboard is None else [agent, self._keyboard]
+        readable, writable, _ = select.select(
+            inputs, [agent] if self._unsent else [], [], _POLL_SECONDS
+        )
+        if writable:
+            del self._unsent[: self._agent.send(self._unsent)]
+        if self._keyboard is not None and self._keyboard in readable:
+            typed = os.read(self._keyboard, 1024)
+            self._send(_INPUT, typed or _END_OF_INPUT)
+            if not typed:
+                self._keyboard = None
+        if agent in readable:
+            if not (data := self._agent.recv(1 << 16)):
+                raise ConnectionResetError
+            self._received += data
+
+    def _check_log(self) -> None:
+        if (size := os.fstat(self._log.fileno()).st_size) == self._log_checked:
+            return
+        self._log_checked = size
+        if faults.first_fault(self.log()):
+            # Let the kernel finish its report.
+            time.sleep(1)
+            self._fail(f"the host logged a fault: {faults.first_fault(self.log())}")
+
+    def _fail(self, reason: str, kind: type[HostError] = HostError) -> NoReturn:
+        parts = [reason, _contents(self._stderr).strip()]
+        if log := tail(self.log(), 80):
+            parts += ["The end of the host's log:", log]
+        self._failure = kind("\n".join(filter(None, parts)))
+        raise self._failure
+
+
+def _path(file: IO[bytes]) -> Path:
+    return Path(f"/proc/{os.getpid()}/fd/{file.fileno()}")
+
+
+def _contents(file: IO[bytes]) -> str:
+    return os.pread(file.fileno(), os.fstat(file.fileno()).st_size, 0).decode(errors="replace")

@@ -1,0 +1,56 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""The outer emulator's command line for each board."""
+
+import shutil
+from pathlib import Path
+
+from linux.kernel import Kernel
+from tools.common import Error, apt
+from tools.common.process import output
+from tools.lab.options import Options
+
+QEMU = "/usr/bin/qemu-system-aarch64"
+
+# The Pi has one PL011, which the agent needs. Its mini UART carries the log: as emulated, its data
+# and status registers suit the PL011's early console, so the kernel needs no further driver.
+_PI_CONSOLE = "earlycon=pl011,mmio32,0xfe215040 keep_bootcon console=null"
+_PI_UNEMULATED = ("/soc/interrupt-controller@7ef00100", "/soc/clock@7ef00000")
+_PI_BLUETOOTH = "/soc/serial@7e201000/bluetooth"
+
+
+def install_emulator() -> None:
+    apt.need_backport("qemu-system-aarch64 10", "qemu-system-arm", "1:10")
+
+
+def arguments(options: Options) -> list[str]:
+    """Expects character devices named `log` and `agent`."""
+    if options.board == "rpi4":
+        board, console, uarts = ["-M", "raspi4b"], _PI_CONSOLE, ("agent", "log")
+    else:
+        machine = f"virt,gic-version={options.board[-1]}"
+        machine += f",virtualization={'on' if options.el2 else 'off'}"
+        machine += ",iommu=smmuv3" if options.smmu else ""
+        board = ["-M", machine, "-cpu", options.cpu, "-m", options.memory]
+        board += ["-smp", str(options.cpus or 2)]
+        console, uarts = "console=ttyAMA0 earlycon", ("log", "agent")
+    line = [console, "ignore_loglevel"]
+    line += [f"kvm-arm.mode={options.mode}"] if options.mode else []
+    line += ["nokaslr"] if options.gdb else []
+    return [
+        *board,
+        *("-nodefaults", "-no-user-config", "-display", "none", "-no-reboot"),
+        *(word for uart in uarts for word in ("-serial", f"chardev:{uart}")),
+        *(("-icount", "shift=0,sleep=off") if options.icount else ()),
+        *("-append", " ".join([*line, options.append]).strip()),
+    ]
+
+
+def write_pi_dtb(kernel: Kernel, target: Path) -> None:
+    """Writes the kernel's device tree for the Pi 4, less the devices that QEMU lacks."""
+    if not kernel.pi_dtb.exists():
+        raise Error("the rpi4 board needs a kernel with CONFIG_ARCH_BCM2835")
+    apt.need("fdtput", ["device-tree-compiler"])
+    shutil.copyfile(kernel.pi_dtb, target)
+    for node in _PI_UNEMULATED:
+        output("fdtput", "-t", "s", target, node, "status", "disabled")
+    output("fdtput", "-r", target, _PI_BLUETOOTH)

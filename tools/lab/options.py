@@ -1,0 +1,68 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""What machine the lab emulates, and what it boots there."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from linux.kernel import Spec
+from tools.common import Error
+
+BOARDS = ("gicv3", "gicv2", "rpi4")
+MODES = ("krustvm", "nvhe", "protected")
+WORKING_DIRECTORY = "/lab"
+
+# By absolute path in the machine. A Path keeps its permissions, and bytes are executable.
+ExtraFiles = Mapping[str, Path | bytes]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    board: str = "gicv3"
+    cpu: str = "cortex-a72"
+    cpus: int | None = None  # 2, or the Pi's 4
+    memory: str = "2G"
+    linux: Spec = field(default_factory=Spec)
+    image: Path | None = None  # boot this instead of building `linux`
+    mode: str | None = None
+    smmu: bool = False
+    icount: bool = False
+    el2: bool = True
+    dtb: Path | None = None
+    append: str = ""
+    qemu: Sequence[str] = ()
+    timeout: float | None = 600  # for the boot, and for each call that gives none
+    files: ExtraFiles = field(default_factory=dict)
+    guest_files: ExtraFiles = field(default_factory=dict)
+    gdb: bool = False
+    log: Path | None = None
+
+    def __post_init__(self) -> None:
+        if self.board not in BOARDS:
+            raise Error(f"unknown board {self.board!r}; choose from {', '.join(BOARDS)}")
+        if self.mode not in (*MODES, None):
+            raise Error(f"unknown mode {self.mode!r}; choose from {', '.join(MODES)}")
+        if self.cpus is not None and self.cpus < 1:
+            raise Error(f"the host needs at least one CPU, not {self.cpus}")
+        if not re.fullmatch(r"[1-9]\d*(\.\d+)?[kKmMgGtT]?", self.memory):
+            raise Error(f"{self.memory!r} is not a memory size such as 512M or 2G")
+        if self.timeout is not None and not self.timeout > 0:
+            raise Error(f"the time-out must be more than 0 seconds, not {self.timeout}")
+        extra = [*self.files.items(), *self.guest_files.items()]
+        for file in (self.image, self.dtb, *(content for _, content in extra)):
+            if isinstance(file, Path) and not file.is_file():
+                raise Error(f"{file} is not a file")
+        for name, _ in extra:
+            if not name.startswith("/"):
+                raise Error(f"the place of an extra file must be an absolute path, not {name!r}")
+        if self.board == "rpi4":
+            self._check_pi()
+
+    def _check_pi(self) -> None:
+        if self.smmu or not self.el2:
+            raise Error("the rpi4 board has no SMMU and always has EL2")
+        if (self.cpu, self.cpus or 4, self.memory.upper()) != ("cortex-a72", 4, "2G"):
+            raise Error("the rpi4 board always has 4 cortex-a72 CPUs and 2G of memory")
+        if self.image and not self.dtb:
+            raise Error("the rpi4 board takes its device tree from a kernel build, not an Image")
