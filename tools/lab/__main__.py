@@ -111,7 +111,7 @@ def _raw(terminal: int) -> Iterator[None]:
 def _shell(host: Host, timeout: float | None) -> int:
     keyboard = sys.stdin.fileno()
     if not os.isatty(keyboard):
-        return host.stream("stty -echo -onlcr; sh /dev/tty", _write, timeout, keyboard)
+        return host.stream(os.fsdecode(sys.stdin.buffer.read()), _write, timeout)
     columns, rows = shutil.get_terminal_size()
     script = f"stty rows {rows} cols {columns}; PS1='host:\\w# ' exec sh"
     with _raw(keyboard):
