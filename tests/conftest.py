@@ -1,0 +1,74 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""Selection of slow tests, the kernel that tests boot, and the last line of a run."""
+
+from collections import Counter
+
+import pytest
+
+from linux.kernel import Kernel, Spec, build
+from tools.common import Error, apt
+
+# By test, so that one which passes and then fails in its teardown counts once, as failed.
+_outcomes: dict[str, str] = {}
+_exit_status = pytest.StashKey[int]()
+
+
+@pytest.fixture(scope="session")
+def kernel(pytestconfig: pytest.Config) -> Kernel:
+    """The kernel under test. Tests that boot use this, so that a broken build is tried once."""
+    capture = pytestconfig.pluginmanager.getplugin("capturemanager")
+    with capture.global_and_fixture_disabled():
+        try:
+            return build(Spec())
+        except Error as error:
+            failure = str(error)
+    pytest.fail(failure, pytrace=False)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--all", action="store_true", help="run the slow tests too")
+    parser.addoption("--part", default="", help="run only this part of the slow tests")
+
+
+def _part(item: pytest.Item) -> str | None:
+    return mark.args[0] if (mark := item.get_closest_marker("slow")) else None
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if wanted := config.getoption("part"):
+        if wanted not in (parts := set(filter(None, map(_part, items)))):
+            known = ", ".join(sorted(parts)) or "none"
+            raise pytest.UsageError(f"no slow test is in part {wanted!r}; the parts are: {known}")
+    elif config.getoption("all"):
+        return
+    config.hook.pytest_deselected(items=[item for item in items if (_part(item) or "") != wanted])
+    items[:] = [item for item in items if (_part(item) or "") == wanted]
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    for mark in item.iter_markers("slow"):
+        apt.need(f"what {item.name} uses", mark.kwargs.get("packages", ()))
+
+
+def pytest_collectreport(report: pytest.CollectReport) -> None:
+    if not report.passed:
+        _outcomes[report.nodeid] = report.outcome
+
+
+def pytest_runtest_logreport(report: pytest.TestReport) -> None:
+    if report.when == "call" or not report.passed:
+        _outcomes[report.nodeid] = report.outcome
+
+
+def pytest_sessionfinish(session: pytest.Session, exitstatus: int) -> None:
+    session.config.stash[_exit_status] = exitstatus
+
+
+def pytest_unconfigure(config: pytest.Config) -> None:
+    if _exit_status not in config.stash:
+        return
+    count = Counter(_outcomes.values())
+    # A run that was cut short, or that selected nothing, must not read as a clean one.
+    failed = count["failed"] or int(config.stash[_exit_status] != 0)
+    skipped = f", {count['skipped']} skipped" if count["skipped"] else ""
+    print(f"{count['passed']} passed, {failed} failed{skipped}")

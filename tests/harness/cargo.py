@@ -1,0 +1,63 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""Runs the Rust crates' tests and linters, on copies in the cache."""
+
+import re
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from linux import kbuild, tree
+from tools.common import CHECKOUT, cache, rust, sync
+from tools.lab import programs
+
+_TIMEOUT_SECONDS = 1200
+_RESULT = re.compile(r"^test (.+?) \.\.\. (ok|FAILED|ignored)\b(?:, )?(.*)", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    verdict: str  # "ok", "FAILED" or "ignored"
+    detail: str
+
+
+def rcore(target: str) -> subprocess.CompletedProcess[str]:
+    """Makes a target of Makefile.rcore."""
+    kbuild.install_tools()
+    with cache.locked("rcore") as folder:
+        sync.mirror(tree.rcore_files(CHECKOUT), folder / "source")
+        variables = [f"O={folder / 'build'}", f"RUST_BIN={rust.toolchain()}"]
+        return _run(["make", "-f", "Makefile.rcore", *variables, target], folder / "source")
+
+
+def command(*arguments: str) -> subprocess.CompletedProcess[str]:
+    """Runs cargo on the krustvm command's crate."""
+    with programs.command_crate() as crate:
+        return _run(["cargo", *arguments], crate, CARGO_TARGET_DIR=str(crate.with_name("target")))
+
+
+def outcomes(status: int, output: str) -> list[Outcome]:
+    """Gives each test's outcome, and a failure more if cargo failed or ran nothing without one."""
+    found = []
+    for name, verdict, reason in _RESULT.findall(output):
+        heading = re.escape(f"---- {name.removesuffix(' - should panic')} stdout ----")
+        report = re.search(rf"{heading}\n(.*?)^(?:----|failures:)", output, re.DOTALL | re.M)
+        detail = (report[1] if report else output) if verdict == "FAILED" else reason
+        found.append(Outcome(name, verdict, detail))
+    if not found or (status and all(outcome.verdict != "FAILED" for outcome in found)):
+        found.append(Outcome("run", "FAILED", output))
+    return found
+
+
+def _run(words: list[str], folder: Path, **env: str) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(
+        ["timeout", "--verbose", str(_TIMEOUT_SECONDS), *words],
+        cwd=folder,
+        env=rust.cargo_environment(**env),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+        check=False,
+    )

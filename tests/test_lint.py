@@ -1,0 +1,75 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""The linters, each as a test."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from linux.kernel import Spec
+from tests.harness import cargo
+from tools.common import CHECKOUT, apt, cache, sync
+
+
+def files(pattern):
+    """Lists the checkout's files that match. It need not be a git repository."""
+    skip = re.compile(r"(.*/)?(\.git|\.venv|target|__pycache__|\.\w+_cache)$|build$").match
+    return sorted(name for name in sync.listing(CHECKOUT, skip=skip) if re.search(pattern, name))
+
+
+def passes(done):
+    if done.returncode:
+        pytest.fail(done.stdout, pytrace=False)
+
+
+def run(*command):
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    return subprocess.run(command, cwd=CHECKOUT, text=True, check=False, timeout=600, **streams)
+
+
+def python_tool(name):
+    return Path(sys.executable).with_name(name)
+
+
+def test_rustfmt_and_clippy_on_rcore():
+    passes(cargo.rcore("lint"))
+
+
+def test_rustfmt_on_the_command():
+    passes(cargo.command("fmt", "--check"))
+
+
+def test_clippy_on_the_command():
+    passes(cargo.command("clippy", "--locked", "--all-targets", "--", "-D", "warnings"))
+
+
+def test_checkpatch():
+    apt.need("checkpatch.pl", ["perl"])
+    tree = Spec().pristine().path
+    options = ("--strict", "--no-tree", "--terse", "--show-types", "--file")
+    passes(run("perl", tree / "scripts/checkpatch.pl", *options, *files(r"\.[ch]$")))
+
+
+def test_shellcheck():
+    apt.need("shellcheck", ["shellcheck"])
+    shebang = re.compile(rb"#!.*\b(ba)?sh\b")
+    bare = [
+        name for name in files(r"(^|/)[^./]+$") if shebang.match((CHECKOUT / name).read_bytes())
+    ]
+    passes(run("shellcheck", *bare, *files(r"\.sh$")))
+
+
+def test_ruff_check():
+    passes(run(python_tool("ruff"), "check", "--no-cache", *files(r"\.py$")))
+
+
+def test_ruff_format():
+    passes(run(python_tool("ruff"), "format", "--no-cache", "--diff", *files(r"\.py$")))
+
+
+def test_mypy():
+    sources = files(r"^(tests/harness/|(?!tests/)).*\.py$")
+    with cache.locked("mypy") as folder:
+        passes(run(python_tool("mypy"), "--strict", f"--cache-dir={folder}", *sources))

@@ -1,0 +1,136 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""The patched tree and its configuration."""
+
+import os
+import shutil
+
+import pytest
+
+from linux import kconfig, source, tree
+from tools.common import Error, sync
+
+HOOK = '[[hook]]\nname = "k"\nfile = "Kbuild"\nafter = "{}"\ntext = "{}"\n'
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    return folder
+
+
+@pytest.fixture
+def pristine(tmp_path):
+    return write(tmp_path / "linux", {"Makefile": "", "Kbuild": "a\n", "arch/arm64/Kconfig": ""})
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    files = {
+        "arch/arm64/krustvm/vm.c": "c",
+        "rcore/src/lib.rs": "rust",
+        "rcore/target/litter": "",
+        "bindings/host.h": "h",
+        "Makefile.rcore": "",
+        "linux/hooks.toml": HOOK.format("a", "b"),
+    }
+    return write(tmp_path / "checkout", files)
+
+
+@pytest.fixture
+def patched(tmp_path):
+    return tmp_path / "tree"
+
+
+@pytest.fixture
+def update(patched, pristine, checkout):
+    def update(checkout=checkout):
+        return tree.update(patched, pristine, tree.changes(checkout, pristine))
+
+    return update
+
+
+def signatures(folder):
+    return {name: sync.signature(path) for name, path in sync.listing(folder).items()}
+
+
+def test_tree_is_source_overlay_and_hooks_and_the_source_is_untouched(update, patched, pristine):
+    write(pristine, {".config": "", "include/generated/a.h": "", "init/main.o": ""})
+    before = signatures(pristine)
+    ours = ["Makefile.rcore", "bindings/host.h", "rcore/src/lib.rs", "vm.c"]
+    theirs = ["Kbuild", "Makefile", "arch/arm64/Kconfig"]
+    assert update() == theirs + [tree.KRUSTVM_DIR + name for name in ours]
+    assert (patched / "Kbuild").read_text() == "a\nb\n"
+    assert signatures(pristine) == before
+
+
+def test_another_clone_touches_nothing(update, patched, checkout, tmp_path):
+    update()
+    before = signatures(patched)
+    assert update(shutil.copytree(checkout, tmp_path / "clone", copy_function=shutil.copy)) == []
+    assert signatures(patched) == before
+
+
+def test_edit_is_copied_even_with_the_same_size_and_an_old_date(update, checkout):
+    update()
+    os.utime(write(checkout, {"arch/arm64/krustvm/vm.c": "d"}) / "arch/arm64/krustvm/vm.c", (0, 0))
+    assert update() == ["arch/arm64/krustvm/vm.c"]
+
+
+def test_stale_files_go_and_stray_edits_are_undone(update, patched, checkout):
+    update()
+    (checkout / "rcore/src/lib.rs").unlink()
+    write(patched, {"Makefile": "edited"})
+    update()
+    assert not (patched / tree.KRUSTVM_DIR / "rcore").exists()
+    assert (patched / "Makefile").read_text() == ""
+
+
+def test_links_and_execute_bits_survive(update, patched, pristine):
+    (pristine / "link").symlink_to("arch")
+    (pristine / "Makefile").chmod(0o755)
+    update()
+    assert str((patched / "link").readlink()) == "arch"
+    assert os.access(patched / "Makefile", os.X_OK)
+
+
+@pytest.mark.parametrize(("hooks", "result"), [(HOOK.format("a", "c"), "a\nc\n"), ("", "a\n")])
+def test_changed_hooks_start_from_the_pristine_file(update, patched, checkout, hooks, result):
+    update()
+    write(checkout, {"linux/hooks.toml": hooks})
+    assert update() == ["Kbuild"]
+    assert (patched / "Kbuild").read_text() == result
+
+
+def test_hook_that_does_not_fit_leaves_the_tree_as_it_was(update, patched, checkout):
+    update()
+    before = signatures(patched)
+    write(checkout, {"linux/hooks.toml": HOOK.format("z", "b"), "bindings/host.h": "new"})
+    with pytest.raises(Error, match="hook 'k'"):
+        update()
+    assert signatures(patched) == before
+
+
+def test_patched_or_foreign_source_is_refused(update, patched, checkout):
+    update()
+    with pytest.raises(Error, match="already patched"):
+        source.local(patched)
+    with pytest.raises(Error, match="not a Linux source tree"):
+        source.local(checkout)
+
+
+def test_revision_of_a_local_source_follows_its_files(pristine):
+    first = source.local(pristine)
+    assert source.local(pristine) == first
+    write(pristine, {"Kbuild": "longer\n"})
+    assert source.local(pristine).revision != first.revision
+
+
+def test_krustvm_is_added_unless_the_config_turns_it_off():
+    assert kconfig.with_krustvm(kconfig.parse("# CONFIG_KVM is not set\n"))["KVM"] == "y"
+    assert kconfig.with_krustvm(kconfig.parse("# CONFIG_KRUSTVM is not set")) == {"KRUSTVM": "n"}
+
+
+def test_dropped_options_are_found():
+    wanted = kconfig.parse("CONFIG_A=y\nCONFIG_B=y\nCONFIG_N=8\n# CONFIG_C is not set\n")
+    assert kconfig.dropped(wanted, {"A": "y", "N": "4"}) == {"B": "y", "N": "8"}
