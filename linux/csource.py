@@ -12,6 +12,7 @@ _DECLARATION = re.compile(
     r"""\s*(?!(?:return|goto|if|else|do|for|while|switch|case|asm)\b)
     (?: \w+[\s*]+[A-Za-z_]                       # a type, then a name or more of the type
       | \w+[\s*]+\(\s*\*                         # a pointer to a function
+      | (?:struct|union|enum)\b
       | (?:DECLARE_\w+|DEFINE_\w+|LIST_HEAD|typeof)\s*\( )""",
     re.VERBOSE,
 )

@@ -11,7 +11,7 @@ from pathlib import Path
 from tools.common import CROSS_COMPILE, Error, apt, rust
 from tools.common.process import die_with_parent, environment
 
-_TOOLS = ("make", "gcc", "libc6-dev", "flex", "bison", "bc", "perl", "libssl-dev", "libelf-dev")
+_TOOLS = ("make", "gcc", "libc6-dev", "flex", "bison", "bc", "perl", "libssl-dev")
 _QUIET_SECONDS = 20
 
 

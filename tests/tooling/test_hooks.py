@@ -30,6 +30,9 @@ run(struct vcpu *vcpu)
 \t};
 \tunsigned long a, *b; /* return; */
 \tint (*call)(void);
+\tunion {
+\t\tu8 byte;
+\t} data;
 \tDECLARE_BITMAP(map, 8);
 #ifdef CONFIG_X
 \tu64 x;
