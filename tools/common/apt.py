@@ -33,11 +33,12 @@ def need(purpose: str, packages: Iterable[str]) -> None:
         _install(purpose, missing, backports=False)
 
 
-def need_backport(purpose: str, package: str, oldest: str) -> None:
-    installed = version(package)
+def need_backport(purpose: str, packages: list[str], oldest: str) -> None:
+    """Takes `packages` from backports, unless the first is installed and new enough."""
+    installed = version(packages[0])
     compare = ["dpkg", "--compare-versions", installed or "", "ge", oldest]
     if subprocess.run(compare, check=False).returncode:
-        _install(purpose, [package], backports=True)
+        _install(purpose, packages, backports=True)
 
 
 def extract_arm64(packages: Iterable[str], target: Path) -> None:
@@ -85,7 +86,13 @@ def _install(purpose: str, packages: list[str], *, backports: bool) -> None:
             _as_root(what, "sh", "-c", 'echo "$1" >"$2"', "sh", line, _BACKPORTS_LIST)
             _as_root(what, "apt-get", "update")
         install = ["apt-get", "install", "-y", "--no-install-recommends", "--no-remove"]
-        install += ["-o", "DPkg::Lock::Timeout=300", *(["-t", _BACKPORTS] if backports else [])]
+        install += ["-o", "DPkg::Lock::Timeout=300"]
+        if backports:
+            # -t also takes libraries from backports, which blocks packages that need their old
+            # versions. It is the last resort, for when installed packages must move up too.
+            alone = [f"{package}/{_BACKPORTS}" for package in packages]
+            trial = subprocess.run([*install, "-s", *alone], capture_output=True, check=False)
+            packages = ["-t", _BACKPORTS, *packages] if trial.returncode else alone
         _as_root(what, "env", "DEBIAN_FRONTEND=noninteractive", *install, *packages)
 
 

@@ -19,7 +19,8 @@ _PI_BLUETOOTH = "/soc/serial@7e201000/bluetooth"
 
 
 def install_emulator() -> None:
-    apt.need_backport("qemu-system-aarch64 10", "qemu-system-arm", "1:10")
+    packages = ["qemu-system-arm", "qemu-system-common", "qemu-system-data"]
+    apt.need_backport("qemu-system-aarch64 10", packages, "1:10")
 
 
 def arguments(options: Options) -> list[str]:
