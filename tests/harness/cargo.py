@@ -2,6 +2,7 @@
 """Runs the Rust crates' tests and linters, on copies in the cache."""
 
 import re
+import shutil
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from tools.common import CHECKOUT, cache, rust, sync
 from tools.lab import programs
 
 _TIMEOUT_SECONDS = 1200
+_STYLE = {"rustfmt.toml": str(CHECKOUT / "rustfmt.toml")}
 _RESULT = re.compile(r"^test (.+?) \.\.\. (ok|FAILED|ignored)\b(?:, )?(.*)", re.MULTILINE)
 
 
@@ -25,7 +27,7 @@ def rcore(target: str) -> subprocess.CompletedProcess[str]:
     """Makes a target of Makefile.rcore."""
     kbuild.install_tools()
     with cache.locked("rcore") as folder:
-        sync.mirror(tree.rcore_files(CHECKOUT), folder / "source")
+        sync.mirror(tree.rcore_files(CHECKOUT) | _STYLE, folder / "source")
         variables = [f"O={folder / 'build'}", f"RUST_BIN={rust.toolchain()}"]
         return _run(["make", "-f", "Makefile.rcore", *variables, target], folder / "source")
 
@@ -33,6 +35,7 @@ def rcore(target: str) -> subprocess.CompletedProcess[str]:
 def command(*arguments: str) -> subprocess.CompletedProcess[str]:
     """Runs cargo on the krustvm command's crate."""
     with programs.command_crate() as crate:
+        shutil.copy(_STYLE["rustfmt.toml"], crate.parent)
         return _run(["cargo", *arguments], crate, CARGO_TARGET_DIR=str(crate.with_name("target")))
 
 

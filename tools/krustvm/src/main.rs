@@ -17,10 +17,7 @@ use status::Status;
 const SYSFS: &str = "/sys/kernel/krustvm";
 
 fn command() -> Command {
-    let json = Arg::new("json")
-        .long("json")
-        .action(ArgAction::SetTrue)
-        .help("Print JSON");
+    let json = Arg::new("json").long("json").action(ArgAction::SetTrue).help("Print JSON");
     let status = Command::new("status")
         .about("Show whether Rcore is in control, what it protects, and its VMs")
         .after_help("Exits with 0 if Rcore is in control, 1 if it is not, and 2 on an error.")
@@ -77,18 +74,8 @@ mod tests {
 
     #[test]
     fn bad_usage_exits_with_2() {
-        for words in [
-            &["krustvm"][..],
-            &["krustvm", "stat"],
-            &["krustvm", "status", "-x"],
-        ] {
-            assert_eq!(
-                command()
-                    .try_get_matches_from(words)
-                    .unwrap_err()
-                    .exit_code(),
-                2
-            );
+        for words in [&["krustvm"][..], &["krustvm", "stat"], &["krustvm", "status", "-x"]] {
+            assert_eq!(command().try_get_matches_from(words).unwrap_err().exit_code(), 2);
         }
     }
 }

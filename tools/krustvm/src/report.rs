@@ -24,66 +24,30 @@ pub fn text(status: &Status, out: &mut impl Write) -> Result<()> {
 
 fn summary(rcore: &Rcore, out: &mut impl Write) -> Result<()> {
     let plural = if rcore.cpus == 1 { "" } else { "s" };
-    writeln!(
-        out,
-        "Rcore {} is in control of {} CPU{plural}.\n",
-        rcore.version, rcore.cpus
-    )?;
+    writeln!(out, "Rcore {} is in control of {} CPU{plural}.\n", rcore.version, rcore.cpus)?;
     let mut row = |label: &str, text: &str| writeln!(out, "{label:<15} {text}");
-    row(
-        "Protected:",
-        "guest memory and registers, from the host's CPUs and other VMs",
-    )?;
+    row("Protected:", "guest memory and registers, from the host's CPUs and other VMs")?;
     if rcore.dma_protected {
         row("", "guest memory, from devices (DMA)")?;
     }
-    row(
-        "Not protected:",
-        "denial of service by the host, side channels, physical attacks",
-    )?;
+    row("Not protected:", "denial of service by the host, side channels, physical attacks")?;
     if !rcore.dma_protected {
-        row(
-            "",
-            "DMA: a hostile host can reach guest memory through a device",
-        )?;
+        row("", "DMA: a hostile host can reach guest memory through a device")?;
     }
     row("Reserved:", &size(rcore.reserved_bytes))?;
-    row(
-        "Pool:",
-        &format!(
-            "{} free of {}",
-            size(rcore.pool_free_bytes),
-            size(rcore.pool_bytes)
-        ),
-    )?;
-    row(
-        "VM slots:",
-        &format!("{} free of {}", rcore.vm_slots_free, rcore.vm_slots),
-    )
+    row("Pool:", &format!("{} free of {}", size(rcore.pool_free_bytes), size(rcore.pool_bytes)))?;
+    row("VM slots:", &format!("{} free of {}", rcore.vm_slots_free, rcore.vm_slots))
 }
 
 fn table(vms: &[Vm], out: &mut impl Write) -> Result<()> {
     if vms.is_empty() {
         return writeln!(out, "\nNo VM is running.");
     }
-    writeln!(
-        out,
-        "\n    VM  KIND           PID  VCPUS      PAGES       OWNED         RAM"
-    )?;
+    writeln!(out, "\n    VM  KIND           PID  VCPUS      PAGES       OWNED         RAM")?;
     for vm in vms {
-        let Vm {
-            id,
-            kind,
-            pid,
-            vcpus,
-            pages,
-            ram_bytes,
-        } = vm;
+        let Vm { id, kind, pid, vcpus, pages, ram_bytes } = vm;
         let (owned, ram) = (size(pages.saturating_mul(PAGE_BYTES)), size(*ram_bytes));
-        writeln!(
-            out,
-            "{id:>6}  {kind:<9} {pid:>8} {vcpus:>6} {pages:>10} {owned:>11} {ram:>11}"
-        )?;
+        writeln!(out, "{id:>6}  {kind:<9} {pid:>8} {vcpus:>6} {pages:>10} {owned:>11} {ram:>11}")?;
     }
     Ok(())
 }
@@ -141,10 +105,7 @@ mod tests {
         let sysfs = Sysfs::active();
         assert!(shown(&sysfs).ends_with("No VM is running.\n"));
         sysfs.add_vm(7);
-        let words = shown(&sysfs)
-            .split_whitespace()
-            .collect::<Vec<_>>()
-            .join(" ");
+        let words = shown(&sysfs).split_whitespace().collect::<Vec<_>>().join(" ");
         for expected in [
             "Rcore 1.2.3 is in control of 4 CPUs.",
             "Reserved: 24.0 MiB Pool: 512.0 KiB free of 16.0 MiB VM slots: 127 free of 128",
@@ -169,10 +130,7 @@ mod tests {
         sysfs.set("state", "failed");
         sysfs.set("reason", "no EL2");
         assert!(shown(&sysfs).starts_with("Rcore is not in control (failed): no EL2\n"));
-        assert_eq!(
-            json(&sysfs.status()),
-            json!({ "state": "failed", "reason": "no EL2" })
-        );
+        assert_eq!(json(&sysfs.status()), json!({ "state": "failed", "reason": "no EL2" }));
     }
 
     #[test]

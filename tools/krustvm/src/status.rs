@@ -58,10 +58,7 @@ impl Status {
         let state: String = value(sysfs, "state")?;
         match state.as_str() {
             "active" => Rcore::read(sysfs).map(Self::Active),
-            "off" | "failed" => Ok(Self::Inactive {
-                state,
-                reason: value(sysfs, "reason")?,
-            }),
+            "off" | "failed" => Ok(Self::Inactive { state, reason: value(sysfs, "reason")? }),
             _ => Err(unexpected(&sysfs.join("state"), &state)),
         }
     }
@@ -118,9 +115,7 @@ fn exists(path: &Path) -> Result<bool> {
 fn value<T: FromStr>(folder: &Path, name: &str) -> Result<T> {
     let path = folder.join(name);
     let text = fs::read_to_string(&path).map_err(|error| at(&path, &error))?;
-    text.trim()
-        .parse()
-        .map_err(|_| unexpected(&path, text.trim()))
+    text.trim().parse().map_err(|_| unexpected(&path, text.trim()))
 }
 
 fn flag(folder: &Path, name: &str) -> Result<bool> {
@@ -140,10 +135,7 @@ fn at(path: &Path, error: &Error) -> Error {
 }
 
 fn unexpected(path: &Path, text: &str) -> Error {
-    Error::new(
-        ErrorKind::InvalidData,
-        format!("{}: unexpected value {text:?}", path.display()),
-    )
+    Error::new(ErrorKind::InvalidData, format!("{}: unexpected value {text:?}", path.display()))
 }
 
 #[cfg(test)]
@@ -152,9 +144,7 @@ mod tests {
     use crate::fixture::Sysfs;
 
     fn ids(sysfs: &Sysfs) -> Vec<u64> {
-        let Status::Active(rcore) = sysfs.status() else {
-            panic!("not active")
-        };
+        let Status::Active(rcore) = sysfs.status() else { panic!("not active") };
         rcore.vms.iter().map(|vm| vm.id).collect()
     }
 
@@ -195,10 +185,7 @@ mod tests {
             sysfs.add_vm(1);
             sysfs.set(name, "-2");
             let error = Status::read(sysfs.path()).unwrap_err().to_string();
-            assert!(
-                error.ends_with(&format!("{name}: unexpected value \"-2\"")),
-                "{error}"
-            );
+            assert!(error.ends_with(&format!("{name}: unexpected value \"-2\"")), "{error}");
         }
     }
 }
