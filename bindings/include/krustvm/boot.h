@@ -1,0 +1,73 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/*
+ * The hand-over. The kernel is still trusted when it fills these in, and
+ * cannot change them afterwards.
+ */
+#ifndef __KRUSTVM_BOOT_H
+#define __KRUSTVM_BOOT_H
+
+#ifndef KRUSTVM_BINDGEN
+#include <linux/types.h>
+#endif
+
+#define KRUSTVM_IMAGE_MAGIC	0x314d56747375724b /* "KrustVM1" */
+
+/* The start of the image. All but the magic are offsets from there. */
+struct krustvm_image {
+	__u64 magic;
+	__u64 end;			/* of the zeroed part that follows the file */
+	__u64 boot_info;		/* where struct krustvm_boot_info goes */
+	__u64 boot;			/* entered once, to build everything */
+	__u64 join;			/* entered on each CPU, with its index */
+};
+
+#define KRUSTVM_MAX_CPUS	1024
+#define KRUSTVM_MAX_BANKS	256
+#define KRUSTVM_MAX_HIDDEN	256
+
+#define KRUSTVM_BOOT_PSCI		0x1 /* PSCI 0.2 or later, through SMC */
+#define KRUSTVM_BOOT_GICV3		0x2
+#define KRUSTVM_BOOT_SPECULATIVE_AT	0x4
+#define KRUSTVM_BOOT_REPEAT_TLBI	0x8
+
+struct krustvm_range {
+	__u64 base;
+	__u64 size;
+};
+
+/* ID_AA64*_EL1, reduced to what every CPU has. */
+struct krustvm_id_registers {
+	__u64 pfr0;
+	__u64 pfr1;
+	__u64 isar0;
+	__u64 isar1;
+	__u64 isar2;
+	__u64 mmfr0;
+	__u64 mmfr1;
+	__u64 mmfr2;
+};
+
+/*
+ * The area starts with the image. It ends with a run page for each CPU and
+ * then the sink page, which stay open to the host.
+ */
+struct krustvm_boot_info {
+	struct krustvm_range area;
+	__u64 flags;
+	__u64 gicv;			/* the GICv2's GICV frames, or 0 */
+	struct krustvm_id_registers id;
+	__u64 nr_cpus;
+	__u64 nr_banks;
+	__u64 nr_hidden;
+	__u64 mpidr[KRUSTVM_MAX_CPUS];
+	/* RAM, in ascending order, with a gap between any two. */
+	struct krustvm_range banks[KRUSTVM_MAX_BANKS];
+	/* Devices that could look into a guest, such as debug frames. */
+	struct krustvm_range hidden[KRUSTVM_MAX_HIDDEN];
+};
+
+_Static_assert(sizeof(struct krustvm_image) == 40, "image header layout");
+_Static_assert(__builtin_offsetof(struct krustvm_boot_info, mpidr) == 120, "boot info layout");
+_Static_assert(sizeof(struct krustvm_boot_info) == 16504, "boot info layout");
+
+#endif /* __KRUSTVM_BOOT_H */

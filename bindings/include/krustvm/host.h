@@ -1,0 +1,134 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/*
+ * The interface between the host kernel and Rcore. docs/host-interface.md
+ * describes each call. It names no kernel type, so that one Rcore binary
+ * serves every kernel version.
+ */
+#ifndef __KRUSTVM_HOST_H
+#define __KRUSTVM_HOST_H
+
+#ifndef KRUSTVM_BINDGEN
+#include <linux/types.h>
+#endif
+
+/*
+ * "hvc #0" with the number in x0 and the arguments in x1 to x4. x0 returns 0
+ * or a negated enum krustvm_error, and x1 to x3 return the results. Addresses
+ * and sizes are in bytes and page aligned.
+ */
+#define KRUSTVM_CALL_INFO	0xc6004b00 /* -> version, VM slots, vCPU slots */
+#define KRUSTVM_CALL_POOL_INFO	0xc6004b01 /* -> bytes, free bytes */
+#define KRUSTVM_CALL_GIC_INFO	0xc6004b02 /* -> ICH_VTR_EL2 */
+#define KRUSTVM_CALL_SINK	0xc6004b03 /* physical address */
+#define KRUSTVM_CALL_VM_CREATE	0xc6004b10 /* VM slot -> VM */
+#define KRUSTVM_CALL_VM_RAM	0xc6004b11 /* VM, guest address, size */
+#define KRUSTVM_CALL_VM_VCPU	0xc6004b12 /* VM, vCPU id, vCPU slot */
+#define KRUSTVM_CALL_VM_GICV	0xc6004b13 /* VM, guest address */
+#define KRUSTVM_CALL_VM_LOAD	0xc6004b14 /* VM, guest address, physical address, size */
+#define KRUSTVM_CALL_VM_LAUNCH	0xc6004b15 /* VM, vCPU id, PC, x0 */
+#define KRUSTVM_CALL_VM_DONATE	0xc6004b16 /* VM, guest address, physical address, size */
+#define KRUSTVM_CALL_VM_DESTROY	0xc6004b17 /* VM -> 1 if there is more to do */
+#define KRUSTVM_CALL_VCPU_RUN	0xc6004b20 /* VM, vCPU slot */
+
+enum krustvm_error {
+	KRUSTVM_E_NOT_SUPPORTED = 1,
+	KRUSTVM_E_UNALIGNED,
+	KRUSTVM_E_BAD_RANGE,
+	KRUSTVM_E_TOO_LARGE,
+	KRUSTVM_E_NOT_RAM,
+	KRUSTVM_E_NOT_OWNER,
+	KRUSTVM_E_NOT_GUEST_RAM,
+	KRUSTVM_E_EXISTS,
+	KRUSTVM_E_NO_SUCH_VM,
+	KRUSTVM_E_NO_SUCH_VCPU,
+	KRUSTVM_E_WRONG_STATE,
+	KRUSTVM_E_BUSY,
+	KRUSTVM_E_POOL_EMPTY,
+	KRUSTVM_E_BAD_RUN_PAGE,
+	KRUSTVM_E_BAD_PLATFORM,
+	KRUSTVM_E_AREA_TOO_SMALL,
+};
+
+#define KRUSTVM_GUEST_ADDRESS_BITS	40
+#define KRUSTVM_MAX_RAM_RANGES		16
+#define KRUSTVM_MAX_VCPUS		512
+#define KRUSTVM_MAX_LRS			16
+#define KRUSTVM_MAX_TRANSFER		0x200000
+#define KRUSTVM_GICV_SIZE		0x2000
+
+/*
+ * Marks an external abort that Rcore injected into the host. This is
+ * ESR_ELx.S1PTW, which hardware never sets in ESR_EL1.
+ */
+#define KRUSTVM_ESR_INJECTED		0x80
+
+#define KRUSTVM_ENTRY_TRAP_WFI		0x1
+#define KRUSTVM_ENTRY_TRAP_WFE		0x2
+#define KRUSTVM_ENTRY_IRQ		0x4
+#define KRUSTVM_ENTRY_FIQ		0x8
+
+/* How the host settled the last MMIO or register exit. */
+#define KRUSTVM_ANSWER_RETRY		0
+#define KRUSTVM_ANSWER_DONE		1
+#define KRUSTVM_ANSWER_REFUSE		2
+
+struct krustvm_entry {
+	__u64 flags;
+	__u64 answer;
+	__u64 data;
+	__u64 gic_hcr;
+	__u64 nr_lrs;
+};
+
+enum krustvm_exit_reason {
+	KRUSTVM_EXIT_INTERRUPT,
+	KRUSTVM_EXIT_WFI,
+	KRUSTVM_EXIT_WFE,
+	KRUSTVM_EXIT_FAULT,		/* address: the page */
+	KRUSTVM_EXIT_MMIO_READ,		/* address, size */
+	KRUSTVM_EXIT_MMIO_WRITE,	/* address, size, data */
+	KRUSTVM_EXIT_REG_READ,		/* address: encoded as in ESR_EL2.ISS */
+	KRUSTVM_EXIT_REG_WRITE,		/* address, data */
+	KRUSTVM_EXIT_CPU_ON,		/* data: the target's vCPU id */
+	KRUSTVM_EXIT_CPU_OFF,
+	KRUSTVM_EXIT_SYSTEM_OFF,
+	KRUSTVM_EXIT_SYSTEM_RESET,
+	KRUSTVM_EXIT_SERROR,
+};
+
+/* A field that the reason does not use is zero. */
+struct krustvm_exit {
+	__u64 reason;
+	__u64 address;
+	__u64 size;
+	__u64 data;
+	__u64 gic_vmcr;
+};
+
+#define KRUSTVM_PANIC_NONE		0
+#define KRUSTVM_PANIC_BUG		1 /* file, line */
+#define KRUSTVM_PANIC_EXCEPTION		2 /* offset, class */
+#define KRUSTVM_PANIC_STACK		3 /* offset */
+
+struct krustvm_panic {
+	__u64 kind;
+	__u64 offset;			/* of the PC, in the image */
+	__u64 class;			/* ESR_EL2.EC */
+	__u64 line;
+	__u8 file[64];			/* the end of its path, zero padded */
+};
+
+/* One page for each CPU, which both sides may write at any time. */
+struct krustvm_run_page {
+	struct krustvm_entry entry;
+	struct krustvm_exit exit;
+	__u64 lrs[KRUSTVM_MAX_LRS];
+	struct krustvm_panic panic;
+};
+
+_Static_assert(sizeof(struct krustvm_entry) == 40, "run page layout");
+_Static_assert(sizeof(struct krustvm_exit) == 40, "run page layout");
+_Static_assert(__builtin_offsetof(struct krustvm_run_page, panic) == 208, "run page layout");
+_Static_assert(sizeof(struct krustvm_run_page) == 304, "run page layout");
+
+#endif /* __KRUSTVM_HOST_H */

@@ -1,0 +1,117 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! Ranges of pages. Each is aligned, not empty and within its address space, so no sum over one
+//! can wrap.
+
+use core::marker::PhantomData;
+
+use crate::{Error, abi, require};
+
+/// The only granule that Rcore uses.
+pub const PAGE_SIZE: u64 = 1 << 12;
+/// What one level 2 descriptor maps.
+pub const BLOCK_SIZE: u64 = 1 << 21;
+/// What one level 1 descriptor maps.
+pub const GIB: u64 = 1 << 30;
+
+/// An address space.
+pub trait Space: Copy {
+    /// One past its last address.
+    const LIMIT: u64;
+}
+
+/// Physical addresses, which are also the host's intermediate addresses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Physical {}
+
+/// A guest's intermediate physical addresses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Guest {}
+
+impl Space for Physical {
+    const LIMIT: u64 = 1 << 48;
+}
+
+impl Space for Guest {
+    const LIMIT: u64 = 1 << abi::GUEST_ADDRESS_BITS;
+}
+
+/// Consecutive pages in the space `S`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pages<S> {
+    start: u64,
+    end: u64,
+    space: PhantomData<S>,
+}
+
+/// Consecutive physical pages.
+pub type Frames = Pages<Physical>;
+/// Consecutive pages of a guest.
+pub type GuestPages = Pages<Guest>;
+
+impl<S: Space> Pages<S> {
+    /// Checks an untrusted range.
+    pub fn new(start: u64, size: u64) -> Result<Self, Error> {
+        require((start | size).is_multiple_of(PAGE_SIZE), Error::Unaligned)?;
+        let end = start.checked_add(size).ok_or(Error::BadRange)?;
+        require(size != 0 && end <= S::LIMIT, Error::BadRange)?;
+        Ok(Self { start, end, space: PhantomData })
+    }
+
+    /// The page that holds `address`.
+    pub fn containing(address: u64) -> Result<Self, Error> {
+        Self::new(address & !(PAGE_SIZE - 1), PAGE_SIZE)
+    }
+
+    /// The first address.
+    pub fn start(self) -> u64 {
+        self.start
+    }
+
+    /// One past the last address.
+    pub fn end(self) -> u64 {
+        self.end
+    }
+
+    /// The size in bytes.
+    pub fn size(self) -> u64 {
+        self.end.wrapping_sub(self.start)
+    }
+
+    /// The number of pages.
+    pub fn count(self) -> usize {
+        (self.size() / PAGE_SIZE) as usize
+    }
+
+    /// Whether every page of `other` is one of these.
+    pub fn contains(self, other: Self) -> bool {
+        self.start <= other.start && other.end <= self.end
+    }
+
+    /// Whether any page of `other` is one of these.
+    pub fn overlaps(self, other: Self) -> bool {
+        self.start < other.end && other.start < self.end
+    }
+
+    /// Cuts the range at each 2 MiB boundary.
+    pub fn by_block(self) -> impl Iterator<Item = Self> {
+        let from = move |start: u64| {
+            let end = next_boundary(start, BLOCK_SIZE).min(self.end);
+            (start < end).then_some(Self { start, end, space: PhantomData })
+        };
+        core::iter::successors(from(self.start), move |last| from(last.end))
+    }
+
+    /// The most level 2 and level 3 tables that mapping these pages can ever take.
+    pub fn worst_case_tables(self) -> u64 {
+        let touched = |size: u64| {
+            let first = self.start >> size.trailing_zeros();
+            self.end.div_ceil(size).wrapping_sub(first)
+        };
+        touched(BLOCK_SIZE).wrapping_add(touched(GIB))
+    }
+}
+
+/// The first multiple of `size`, a power of two, above `address`.
+pub fn next_boundary(address: u64, size: u64) -> u64 {
+    (address | size.wrapping_sub(1)).saturating_add(1)
+}

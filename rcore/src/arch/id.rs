@@ -1,0 +1,37 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! Fields of the `ID_AA64*_EL1` registers, under the Arm manual's names.
+
+#![allow(missing_docs)]
+
+macro_rules! id_fields {
+    ($($register:ident { $($name:ident: $low:literal),+ })+) => {$(
+        pub mod $register {
+            $(pub const $name: u64 = 0xf << $low;)+
+        }
+    )+};
+}
+
+id_fields! {
+    pfr0 { EL0: 0, EL1: 4, FP: 16, ADVSIMD: 20, GIC: 24, RAS: 28, SVE: 32, AMU: 44, DIT: 48,
+           CSV2: 56, CSV3: 60 }
+    pfr1 { BT: 0, SSBS: 4, MTE: 8, SME: 24 }
+    dfr0 { DEBUGVER: 0, PMUVER: 8, BRPS: 12, WRPS: 20 }
+    isar0 { AES: 4, SHA1: 8, SHA2: 12, CRC32: 16, ATOMIC: 20, RDM: 28, SHA3: 32, SM3: 36, SM4: 40,
+            DP: 44, FHM: 48, TS: 52, TLB: 56, RNDR: 60 }
+    isar1 { DPB: 0, JSCVT: 12, FCMA: 16, LRCPC: 20, FRINTTS: 32, SB: 36, BF16: 44, DGH: 48,
+            I8MM: 52 }
+    isar2 { RPRES: 4, BC: 20, CLRBHB: 28, RPRFM: 48, CSSC: 52 }
+    mmfr0 { PARANGE: 0, ASIDBITS: 4, SNSMEM: 12, TGRAN16: 20, TGRAN64: 24, TGRAN4: 28, EXS: 44,
+            FGT: 56 }
+    mmfr1 { HAFDBS: 0, VMIDBITS: 4, HPDS: 12, LO: 16, PAN: 20, SPECSEI: 24, ETS: 36, HCX: 40,
+            AFP: 44, ECBHB: 60 }
+    mmfr2 { CNP: 0, UAO: 4, LSM: 8, IESB: 12, VARANGE: 16, CCIDX: 20, ST: 28, AT: 32, IDS: 36,
+            TTL: 48, BBM: 52, E0PD: 60 }
+}
+
+/// `PARange` for 40 bits.
+pub const PARANGE_40: u64 = 2;
+/// `PARange` for 48 bits, the most that a 4 KiB granule reaches.
+pub const PARANGE_48: u64 = 5;
+/// `VMIDBits` for 16 bits.
+pub const VMIDBITS_16: u64 = 2;

@@ -1,0 +1,28 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! The Arm architecture's names and formats, as plain data. Nothing here touches hardware.
+
+pub mod address;
+pub mod id;
+pub mod smccc;
+pub mod state;
+pub mod syndrome;
+
+/// The mask of bits `high` to `low`, as the Arm manual writes a field.
+pub const fn bits(high: u32, low: u32) -> u64 {
+    (u64::MAX >> 63u32.saturating_sub(high)) & (u64::MAX << low)
+}
+
+/// The field of `value` that `mask` covers, moved down to bit 0.
+pub const fn field(value: u64, mask: u64) -> u64 {
+    (value & mask) >> mask.trailing_zeros()
+}
+
+/// `value`, moved up into the field that `mask` covers.
+pub const fn to_field(value: u64, mask: u64) -> u64 {
+    (value << mask.trailing_zeros()) & mask
+}
+
+/// `mask` if `condition` holds, or else nothing.
+pub const fn flag(condition: bool, mask: u64) -> u64 {
+    if condition { mask } else { 0 }
+}

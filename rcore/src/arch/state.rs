@@ -1,0 +1,208 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! The registers that belong to whoever runs at EL1 and EL0.
+
+use super::syndrome::{Syndrome, esr};
+use crate::abi;
+
+/// Bits of `SPSR_ELx`.
+#[allow(missing_docs)]
+pub mod pstate {
+    use crate::arch::bits;
+
+    pub const NZCV: u64 = bits(31, 28);
+    pub const TCO: u64 = 1 << 25;
+    pub const DIT: u64 = 1 << 24;
+    pub const PAN: u64 = 1 << 22;
+    pub const SS: u64 = 1 << 21;
+    pub const SSBS: u64 = 1 << 12;
+    pub const BTYPE: u64 = bits(11, 10);
+    pub const DAIF: u64 = bits(9, 6);
+    pub const AARCH32: u64 = 1 << 4;
+    pub const MODE: u64 = bits(4, 0);
+    pub const EL0T: u64 = 0b0000;
+    pub const EL1T: u64 = 0b0100;
+    pub const EL1H: u64 = 0b0101;
+}
+
+/// `SCTLR_EL1` with the MMU and caches off, and only Armv8.0's RES1 bits set.
+pub const SCTLR_EL1_RESET: u64 = 0x30d0_0800;
+
+/// Where a CPU or a vCPU begins at EL1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Start {
+    /// The entry point.
+    pub pc: u64,
+    /// The value for x0.
+    pub context: u64,
+}
+
+/// What the vectors save and restore.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[repr(C, align(16))]
+pub struct Registers {
+    /// x0 to x30.
+    pub x: [u64; 31],
+    /// Where to return to.
+    pub pc: u64,
+    /// The `PSTATE` to return to. Only hardware and Rcore ever choose it.
+    pub pstate: u64,
+}
+
+impl Registers {
+    /// The registers after a reset that leads to `start`.
+    pub fn at(start: Start) -> Self {
+        let mut registers = Self { x: [0; 31], pc: start.pc, pstate: pstate::DAIF | pstate::EL1H };
+        registers.set(0, start.context);
+        registers
+    }
+
+    /// Reads a register as an instruction names it: number 31 is zero.
+    pub fn get(&self, number: u64) -> u64 {
+        self.x.get(number as usize).copied().unwrap_or(0)
+    }
+
+    /// Writes a register as an instruction names it: number 31 discards.
+    pub fn set(&mut self, number: u64, value: u64) {
+        if let Some(register) = self.x.get_mut(number as usize) {
+            *register = value;
+        }
+    }
+
+    /// Whether the CPU was in AArch32, which only EL0 can be.
+    pub fn in_aarch32(&self) -> bool {
+        self.pstate & pstate::AARCH32 != 0
+    }
+
+    /// Whether the CPU was at EL1.
+    pub fn in_el1(&self) -> bool {
+        matches!(self.pstate & pstate::MODE, pstate::EL1T | pstate::EL1H)
+    }
+
+    /// Completes the A64 instruction that trapped.
+    pub fn skip_instruction(&mut self) {
+        self.pc = self.pc.wrapping_add(4);
+        self.pstate &= !(pstate::BTYPE | pstate::SS);
+    }
+
+    /// Completes a trapped `MRS`, which reads `value`, or a trapped `MSR`.
+    pub fn complete_register_access(&mut self, access: &Syndrome, value: u64) {
+        if access.has(esr::READ) {
+            self.set(access.get(esr::RT), value);
+        }
+        self.skip_instruction();
+    }
+}
+
+/// Every EL1 and EL0 system register that a guest can reach without a trap, but for the virtual
+/// timer's and the GIC's.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct SystemRegisters {
+    pub sctlr: u64,
+    pub tcr: u64,
+    pub ttbr0: u64,
+    pub ttbr1: u64,
+    pub mair: u64,
+    pub amair: u64,
+    pub cpacr: u64,
+    pub vbar: u64,
+    pub esr: u64,
+    pub far: u64,
+    pub afsr0: u64,
+    pub afsr1: u64,
+    pub elr: u64,
+    pub spsr: u64,
+    pub sp_el0: u64,
+    pub sp_el1: u64,
+    pub par: u64,
+    pub contextidr: u64,
+    pub tpidr_el1: u64,
+    pub tpidr_el0: u64,
+    pub tpidrro_el0: u64,
+    pub cntkctl: u64,
+    pub csselr: u64,
+    pub mdscr: u64,
+}
+
+/// The FP and SIMD registers.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+#[allow(missing_docs)]
+pub struct FpRegisters {
+    pub v: [u128; 32],
+    pub fpsr: u64,
+    pub fpcr: u64,
+}
+
+/// The part of a GICv3 virtual CPU interface that the guest programs.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct GicRegisters {
+    pub vmcr: u64,
+    pub ap0r: [u64; 4],
+    pub ap1r: [u64; 4],
+}
+
+/// All of a vCPU that the host must not see or change.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct GuestState {
+    pub registers: Registers,
+    pub system: SystemRegisters,
+    pub fp: FpRegisters,
+    pub gic: GicRegisters,
+    /// The guest's `DISR_EL1`.
+    pub vdisr: u64,
+}
+
+/// The virtual interrupts that the host offers a vCPU for one run.
+#[derive(Clone, Debug, Default)]
+pub struct Interrupts {
+    /// `ICH_HCR_EL2`.
+    pub hcr: u64,
+    /// How many of `lrs` are in use.
+    pub count: usize,
+    /// The list registers.
+    pub lrs: [u64; abi::MAX_LRS],
+}
+
+impl Interrupts {
+    /// The list registers in use.
+    pub fn used(&self) -> &[u64] {
+        self.lrs.get(..self.count).unwrap_or_default()
+    }
+
+    /// The list registers in use.
+    pub fn used_mut(&mut self) -> &mut [u64] {
+        self.lrs.get_mut(..self.count).unwrap_or_default()
+    }
+}
+
+/// The registers that select a stage 2 table.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Stage2 {
+    pub vtcr: u64,
+    pub vttbr: u64,
+}
+
+/// How EL2 is set up while a vCPU runs.
+#[derive(Clone, Copy, Debug)]
+pub struct World {
+    /// The VM's table.
+    pub stage2: Stage2,
+    /// The vCPU's `MPIDR_EL1`.
+    pub mpidr: u64,
+    /// The host's `ENTRY_*` flags.
+    pub flags: u64,
+}
+
+/// What taking an exception writes to EL1's registers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Exception {
+    pub esr: u64,
+    pub far: Option<u64>,
+    pub elr: u64,
+    pub spsr: u64,
+}

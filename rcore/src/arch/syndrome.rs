@@ -1,0 +1,114 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! Why a CPU came to EL2.
+
+use super::address::PAGE_SIZE;
+use super::{bits, field, to_field};
+
+/// Values of `ESR_ELx.EC`.
+#[allow(missing_docs)]
+pub mod class {
+    pub const UNKNOWN: u64 = 0x00;
+    pub const WFX: u64 = 0x01;
+    pub const FP: u64 = 0x07;
+    pub const HVC64: u64 = 0x16;
+    pub const SMC64: u64 = 0x17;
+    pub const SYSREG: u64 = 0x18;
+    pub const INSTRUCTION_ABORT: u64 = 0x20;
+    pub const DATA_ABORT: u64 = 0x24;
+    /// Set in the class of an abort that is taken to the level that it came from.
+    pub const SAME_LEVEL: u64 = 0x01;
+}
+
+/// Fields of `ESR_ELx`.
+#[allow(missing_docs)]
+pub mod esr {
+    use super::bits;
+
+    pub const EC: u64 = bits(31, 26);
+    pub const IL: u64 = 1 << 25;
+    // Aborts.
+    pub const ISV: u64 = 1 << 24;
+    pub const SAS: u64 = bits(23, 22);
+    pub const SSE: u64 = 1 << 21;
+    pub const SRT: u64 = bits(20, 16);
+    pub const SF: u64 = 1 << 15;
+    pub const CM: u64 = 1 << 8;
+    pub const S1PTW: u64 = 1 << 7;
+    pub const WNR: u64 = 1 << 6;
+    pub const FSC_KIND: u64 = bits(5, 2);
+    pub const FSC_TRANSLATION: u64 = 0b00_0100;
+    pub const FSC_EXTERNAL: u64 = 0b01_0000;
+    // Calls.
+    pub const IMM16: u64 = bits(15, 0);
+    // WFI and WFE.
+    pub const TI: u64 = bits(1, 0);
+    // System registers.
+    pub const OP0: u64 = bits(21, 20);
+    pub const OP2: u64 = bits(19, 17);
+    pub const OP1: u64 = bits(16, 14);
+    pub const CRN: u64 = bits(13, 10);
+    pub const RT: u64 = bits(9, 5);
+    pub const CRM: u64 = bits(4, 1);
+    pub const READ: u64 = 1;
+}
+
+const HPFAR_FIPA: u64 = bits(43, 4);
+
+/// A system register or instruction as (op0, op1, CRn, CRm, op2).
+pub type Encoding = (u64, u64, u64, u64, u64);
+
+#[allow(missing_docs)]
+pub const ICC_SRE_EL1: Encoding = (3, 0, 12, 12, 5);
+
+/// The syndrome of a synchronous exception. The host never sees a guest's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Syndrome {
+    /// `ESR_EL2`.
+    pub esr: u64,
+    /// `FAR_EL2`.
+    pub far: u64,
+    /// `HPFAR_EL2`.
+    pub hpfar: u64,
+}
+
+impl Syndrome {
+    /// One of [`class`].
+    pub fn class(&self) -> u64 {
+        self.get(esr::EC)
+    }
+
+    /// A field of `ESR_EL2`.
+    pub fn get(&self, mask: u64) -> u64 {
+        field(self.esr, mask)
+    }
+
+    /// Whether a bit of `ESR_EL2` is set.
+    pub fn has(&self, bit: u64) -> bool {
+        self.esr & bit != 0
+    }
+
+    /// The address that has no stage 2 mapping, if that is the cause of this abort. `HPFAR_EL2`
+    /// need not be valid for the other causes.
+    pub fn unmapped_address(&self) -> Option<u64> {
+        let page = to_field(field(self.hpfar, HPFAR_FIPA), !(PAGE_SIZE - 1));
+        (self.esr & esr::FSC_KIND == esr::FSC_TRANSLATION).then_some(page | (self.far % PAGE_SIZE))
+    }
+
+    /// The register that a trapped `MRS` or `MSR` names.
+    pub fn encoding(&self) -> Encoding {
+        let [op0, op1, crn, crm, op2] =
+            [esr::OP0, esr::OP1, esr::CRN, esr::CRM, esr::OP2].map(|mask| self.get(mask));
+        (op0, op1, crn, crm, op2)
+    }
+}
+
+/// What brought a guest to EL2.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trap {
+    /// An instruction of the guest's.
+    Synchronous(Syndrome),
+    /// A physical IRQ or FIQ, which is the host's to handle.
+    Interrupt,
+    /// A physical SError.
+    SError,
+}

@@ -1,0 +1,59 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! The host calls. Raw arguments become checked types here, and go no further.
+//!
+//! The numbers of the kernel's EL2 stub are not among them, so EL2 cannot be taken back.
+
+use crate::arch::address::{GuestPages, PAGE_SIZE};
+use crate::arch::state::Start;
+use crate::metadata::Local;
+use crate::sync::{Held, Nothing};
+use crate::vm::{self, VcpuId, VmHandle};
+use crate::{Error, abi, exits};
+
+/// Major, minor and patch, in 16 bits each.
+const VERSION: u64 = (number(env!("CARGO_PKG_VERSION_MAJOR")) << 32)
+    | (number(env!("CARGO_PKG_VERSION_MINOR")) << 16)
+    | number(env!("CARGO_PKG_VERSION_PATCH"));
+
+const fn number(digits: &str) -> u64 {
+    match u64::from_str_radix(digits, 10) {
+        Ok(number) => number,
+        Err(_) => panic!("the crate's version is not a number"),
+    }
+}
+
+/// Makes call number `function`, and returns the results for x1 to x3.
+pub fn call(
+    local: &mut Local,
+    held: &mut Held<Nothing>,
+    function: u64,
+    [x1, x2, x3, x4]: [u64; 4],
+) -> Result<[u64; 3], Error> {
+    let core = local.core;
+    let handle = VmHandle(x1);
+    let vcpu_id = |id| VcpuId::new(id).ok_or(Error::NoSuchVcpu);
+    // As in SMCCC, the upper half of x0 is no part of the number.
+    match u64::from(function as u32) {
+        abi::CALL_VCPU_RUN => exits::run(local, held, handle, core.vcpu_slot(x2)?)?,
+        abi::CALL_INFO => return Ok([VERSION, core.vms.len() as u64, core.vcpus.len() as u64]),
+        abi::CALL_POOL_INFO => {
+            let pool = core.pool.lock(held);
+            let free = pool.unpromised().saturating_mul(PAGE_SIZE);
+            return Ok([pool.region().frames().size(), free, 0]);
+        }
+        abi::CALL_GIC_INFO => return Ok([local.cpu.ich_vtr().ok_or(Error::NotSupported)?, 0, 0]),
+        abi::CALL_SINK => core.pmem.lock(held).sink(x1)?,
+        abi::CALL_VM_CREATE => return Ok([vm::create(core, held, core.vm_id(x1)?)?.0, 0, 0]),
+        abi::CALL_VM_RAM => vm::add_ram(core, held, handle, GuestPages::new(x2, x3)?)?,
+        abi::CALL_VM_VCPU => vm::add_vcpu(core, held, handle, vcpu_id(x2)?, core.vcpu_slot(x3)?)?,
+        abi::CALL_VM_GICV => vm::add_gicv(core, held, handle, x2)?,
+        abi::CALL_VM_LOAD => vm::load(core, held, handle, GuestPages::new(x2, x4)?, x3)?,
+        abi::CALL_VM_LAUNCH => {
+            vm::launch(core, held, handle, vcpu_id(x2)?, Start { pc: x3, context: x4 })?;
+        }
+        abi::CALL_VM_DONATE => vm::donate(core, held, handle, GuestPages::new(x2, x4)?, x3)?,
+        abi::CALL_VM_DESTROY => return Ok([vm::destroy(core, held, handle)? as u64, 0, 0]),
+        _ => return Err(Error::NotSupported),
+    }
+    Ok([0; 3])
+}

@@ -1,0 +1,60 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! Everything that brings the host to EL2. Every value that comes with it is hostile.
+
+pub mod firmware;
+mod host;
+
+use crate::arch::address::Frames;
+use crate::arch::state::Registers;
+use crate::arch::syndrome::{ICC_SRE_EL1, Syndrome, class, esr};
+use crate::arch::{flag, smccc};
+use crate::exits::inject;
+use crate::metadata::Local;
+use crate::sync::{Held, Nothing};
+use crate::{Error, abi};
+
+/// Handles a synchronous exception from the host, whose `registers` are restored afterwards.
+pub fn host_trap(local: &mut Local, registers: &mut Registers, syndrome: &Syndrome) {
+    let held = &mut Held::nothing();
+    let [x0, x1, x2, x3, x4, ..] = registers.x;
+    let standard = syndrome.get(esr::IMM16) == 0;
+    match syndrome.class() {
+        class::HVC64 if standard => match host::call(local, held, x0, [x1, x2, x3, x4]) {
+            Ok([x1, x2, x3]) => reply(registers, [0, x1, x2, x3]),
+            Err(error) => reply(registers, [status(error), 0, 0, 0]),
+        },
+        class::HVC64 => registers.set(0, smccc::NOT_SUPPORTED),
+        class::SMC64 => {
+            let results = standard.then(|| firmware::relay(local, held, [x0, x1, x2, x3]));
+            reply(registers, results.unwrap_or([smccc::NOT_SUPPORTED, 0, 0, 0]));
+            registers.skip_instruction();
+        }
+        class::DATA_ABORT | class::INSTRUCTION_ABORT => abort(local, held, registers, syndrome),
+        // Implementation-defined, trace and profiling registers read as zero and ignore writes,
+        // so that a driver which probes for them finds nothing and does not crash.
+        class::SYSREG if registers.in_el1() => {
+            let value = flag(syndrome.encoding() == ICC_SRE_EL1, local.cpu.icc_sre());
+            registers.complete_register_access(syndrome, value);
+        }
+        _ => inject::undefined(&mut local.cpu, registers),
+    }
+}
+
+/// The value of x0 that reports `error`.
+pub fn status(error: Error) -> u64 {
+    (error as u64).wrapping_neg()
+}
+
+fn reply(registers: &mut Registers, results: [u64; 4]) {
+    for (register, result) in registers.x.iter_mut().zip(results) {
+        *register = result;
+    }
+}
+
+fn abort(local: &mut Local, held: &mut Held<Nothing>, registers: &mut Registers, abort: &Syndrome) {
+    let page = abort.unmapped_address().and_then(|address| Frames::containing(address).ok());
+    // The access may have met another CPU's break-before-make. Then it only has to run again.
+    if !page.is_some_and(|page| local.core.pmem.lock(held).host_has_mapped(page)) {
+        inject::external_abort(&mut local.cpu, registers, abort, abi::ESR_INJECTED);
+    }
+}

@@ -1,0 +1,99 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! Where the assembly meets Rust.
+//!
+//! Rcore runs with every interrupt masked and never re-enters itself. So while one of these
+//! functions runs, it has the only references to this CPU's data and to the saved registers.
+
+mod panic;
+mod stage1;
+
+use core::arch::global_asm;
+use core::mem::{MaybeUninit, offset_of};
+
+use spin::Once;
+
+use crate::arch::address::PAGE_SIZE;
+use crate::arch::id;
+use crate::arch::state::Registers;
+use crate::calls::{self, firmware};
+use crate::hardware::{self, layout};
+use crate::metadata::{Local, RcoreMetadata};
+use crate::{abi, invariant};
+
+/// Attribute 0 is normal write-back memory.
+const MAIR: u64 = 0xff;
+/// RES1, inner-shareable write-back walks, and 48-bit addresses in 4 KiB pages.
+const TCR: u64 = (1 << 31) | (1 << 23) | (0b11 << 12) | (0b01 << 10) | (0b01 << 8) | 16;
+/// RES1, and WXN, I, SA, C and M.
+const SCTLR: u64 = 0x30c5_0830 | (1 << 19) | (1 << 12) | (1 << 3) | (1 << 2) | 1;
+
+const _: () = assert!(size_of::<Local>() <= PAGE_SIZE as usize);
+const _: () = assert!(offset_of!(Registers, pc) == 8 * 31);
+const _: () = assert!(offset_of!(Registers, pstate) == 8 * 32);
+
+global_asm!(
+    include_str!("vectors.S"),
+    include_str!("start.S"),
+    BLOCK = const layout::BLOCK,
+    BOOT_INFO = const size_of::<abi::BootInfo>(),
+    GUEST_INTERRUPT = const hardware::GUEST_INTERRUPT,
+    GUEST_SERROR = const hardware::GUEST_SERROR,
+    GUEST_SYNCHRONOUS = const hardware::GUEST_SYNCHRONOUS,
+    HCR_RW = const 1u64 << 31,
+    LOCAL = const layout::LOCAL,
+    MAGIC = const abi::IMAGE_MAGIC,
+    MAIR = const MAIR,
+    PARANGE = const id::mmfr0::PARANGE,
+    PARANGE_48 = const id::PARANGE_48,
+    REGISTERS = const size_of::<Registers>(),
+    SCTLR = const SCTLR,
+    STACK_SIZE = const layout::STACK_SIZE,
+    TABLES = const layout::TABLES,
+    TCR = const TCR,
+    TCR_PS = const 16,
+    boot = sym boot,
+    fault = sym panic::fault,
+    host_trap = sym host_trap,
+    join = sym join,
+    wake = sym wake,
+);
+
+/// Carries the metadata from `boot` to each CPU's `join`.
+static CORE: Once<&RcoreMetadata> = Once::new();
+
+/// Builds Rcore's state, and returns 0 or an error. It starts with the MMU off.
+extern "C" fn boot() -> u64 {
+    unsafe extern "C" {
+        static rcore_boot_info: abi::BootInfo;
+    }
+    // SAFETY: every bit pattern is a `BootInfo`. The kernel wrote it before this call, and is
+    // trusted to leave the area alone until it has lost it.
+    let info = unsafe { &rcore_boot_info };
+    // SAFETY: the kernel calls this once, with the MMU off, and has reserved `info.area` for us.
+    let area = unsafe { stage1::enable(info) };
+    let core = area.and_then(|area| {
+        hardware::set_flags(info.flags);
+        crate::boot::build(info, area)
+    });
+    match core {
+        Ok(core) => {
+            CORE.call_once(|| core);
+            0
+        }
+        Err(error) => calls::status(error),
+    }
+}
+
+/// Takes over this CPU, whose index is in x0.
+extern "C" fn join(local: &mut MaybeUninit<Local>, host: &mut Registers) {
+    local.write(invariant(Local::join(invariant(CORE.get().copied()), host.get(0) as usize)));
+    host.set(0, 0);
+}
+
+extern "C" fn wake(local: &mut Local, host: &mut MaybeUninit<Registers>) {
+    host.write(firmware::wake(local));
+}
+
+extern "C" fn host_trap(local: &mut Local, host: &mut Registers) {
+    calls::host_trap(local, host, &hardware::syndrome());
+}

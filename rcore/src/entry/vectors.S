@@ -1,0 +1,148 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//
+// The EL2 vectors. One table is in use while the host or Rcore runs, and the other while a guest
+// does. The stack is empty whenever the host runs, so its registers are always saved at the top.
+
+// Moves x2 to x29 of the Registers at \base.
+.macro middle_registers op, base
+	\op	x2, x3, [\base, #8 * 2]
+	\op	x4, x5, [\base, #8 * 4]
+	\op	x6, x7, [\base, #8 * 6]
+	\op	x8, x9, [\base, #8 * 8]
+	\op	x10, x11, [\base, #8 * 10]
+	\op	x12, x13, [\base, #8 * 12]
+	\op	x14, x15, [\base, #8 * 14]
+	\op	x16, x17, [\base, #8 * 16]
+	\op	x18, x19, [\base, #8 * 18]
+	\op	x20, x21, [\base, #8 * 20]
+	\op	x22, x23, [\base, #8 * 22]
+	\op	x24, x25, [\base, #8 * 24]
+	\op	x26, x27, [\base, #8 * 26]
+	\op	x28, x29, [\base, #8 * 28]
+.endm
+
+// Saves all but x0 and x1.
+.macro save_registers base
+	middle_registers stp, \base
+	mrs	x2, elr_el2
+	mrs	x3, spsr_el2
+	stp	x30, x2, [\base, #8 * 30]
+	str	x3, [\base, #8 * 32]
+.endm
+
+// Returns to the Registers at x0. The barriers stop speculation past the ERET.
+.macro return_to_registers
+	ldp	x30, x2, [x0, #8 * 30]
+	ldr	x3, [x0, #8 * 32]
+	msr	elr_el2, x2
+	msr	spsr_el2, x3
+	middle_registers ldp, x0
+	ldp	x0, x1, [x0]
+	eret
+	dsb	nsh
+	isb
+.endm
+
+// Moves x19 to x30, for rcore_enter_guest.
+.macro callee_saved op
+	\op	x19, x20, [sp, #16 * 1]
+	\op	x21, x22, [sp, #16 * 2]
+	\op	x23, x24, [sp, #16 * 3]
+	\op	x25, x26, [sp, #16 * 4]
+	\op	x27, x28, [sp, #16 * 5]
+	\op	x29, x30, [sp, #16 * 6]
+.endm
+
+.macro vector target
+	.balign	0x80
+	b	\target
+.endm
+
+.macro guest_vector kind
+	.balign	0x80
+	stp	x0, x1, [sp, #-16]!
+	mov	x0, #\kind
+	b	rcore_guest_exit
+.endm
+
+// Exceptions from Rcore itself. It unmasks SError in one place, and nothing else anywhere.
+.macro el2_vectors
+	.rept	7
+	vector	rcore_fault_entry
+	.endr
+	vector	rcore_serror_consumed
+.endm
+
+	.section .text.vectors, "ax"
+
+	.balign	0x800
+	.global	rcore_host_vectors
+rcore_host_vectors:
+	el2_vectors
+	// The host's interrupts go straight to EL1.
+	.rept	2
+	vector	rcore_host_entry
+	vector	rcore_fault_entry
+	vector	rcore_fault_entry
+	vector	rcore_fault_entry
+	.endr
+
+	.balign	0x800
+rcore_guest_vectors:
+	el2_vectors
+	.rept	2
+	guest_vector {GUEST_SYNCHRONOUS}
+	guest_vector {GUEST_INTERRUPT}
+	guest_vector {GUEST_INTERRUPT}
+	guest_vector {GUEST_SERROR}
+	.endr
+
+rcore_host_entry:
+	stp	x0, x1, [sp, #-{REGISTERS}]!
+	save_registers sp
+	mrs	x0, tpidr_el2
+	mov	x1, sp
+	bl	{host_trap}
+	.global	rcore_return_to_host
+rcore_return_to_host:
+	mov	x0, sp
+	add	sp, sp, #{REGISTERS}
+	return_to_registers
+
+// A bug. The stack may have overflowed, so this starts it again, below the host's registers.
+rcore_fault_entry:
+	mrs	x0, tpidr_el2
+	sub	sp, x0, #{REGISTERS}
+	mov	x1, sp
+	bl	{fault}
+	b	rcore_return_to_host
+
+// fn rcore_enter_guest(&mut Registers) -> u64
+	.global	rcore_enter_guest
+rcore_enter_guest:
+	str	x0, [sp, #-16 * 7]!
+	callee_saved stp
+	adr	x1, rcore_guest_vectors
+	msr	vbar_el2, x1
+	return_to_registers
+
+// x0 is the kind of exception, and the guest's x0 and x1 are on the stack.
+rcore_guest_exit:
+	ldr	x1, [sp, #16]
+	save_registers x1
+	ldp	x2, x3, [sp], #16
+	stp	x2, x3, [x1]
+	adr	x1, rcore_host_vectors
+	msr	vbar_el2, x1
+	callee_saved ldp
+	add	sp, sp, #16 * 7
+	ret
+
+// Takes the pending SError, which arrives by the end of the ISB and masks itself again.
+	.global	rcore_consume_serror
+rcore_consume_serror:
+	msr	daifclr, #4
+	isb
+	msr	daifset, #4
+rcore_serror_consumed:
+	ret

@@ -1,0 +1,159 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! Runs a vCPU.
+//!
+//! [`Exit`] is all that the host learns of a guest. [`Entry`] is all that it can tell one: virtual
+//! interrupts, and the answer to the one access that the last exit left open.
+
+mod abort;
+mod features;
+pub mod inject;
+mod protocol;
+mod psci;
+mod sysreg;
+
+use protocol::{Answer, Entry, Exit};
+
+use crate::arch::smccc;
+use crate::arch::state::{GuestState, Registers, World};
+use crate::arch::syndrome::{Syndrome, Trap, class, esr};
+use crate::hardware::Cpu;
+use crate::metadata::{Local, RcoreMetadata};
+use crate::sync::{Held, Nothing};
+use crate::vm::{Online, Pending, Power, VcpuContext, VcpuSlot, VmHandle};
+use crate::{Error, abi};
+
+/// `ESR_EL2.TI` for a `WFI`. The timed forms count as `WFE`, since the host cannot time them.
+const TI_WFI: u64 = 0;
+
+/// Runs the vCPU in `slot` until the host has something to do.
+pub fn run(
+    local: &mut Local,
+    held: &mut Held<Nothing>,
+    handle: VmHandle,
+    slot: VcpuSlot,
+) -> Result<(), Error> {
+    let (core, page) = (local.core, local.run_page);
+    let vcpu = core.vcpu(slot)?;
+    let (mut context, mut held) = vcpu.context.try_lock_outer(held).ok_or(Error::Busy)?;
+    let (_, id) = context.owner.filter(|&(vm, _)| vm == handle).ok_or(Error::NoSuchVcpu)?;
+    let mut entry = Entry::read(page, local.cpu.list_registers())?;
+
+    if context.online.is_none() {
+        let (mut info, mut held) = core.vm(handle.id())?.lock_outer(&mut held);
+        let vm = info.running(handle)?;
+        let mut power = vcpu.power.lock(&mut held);
+        if let Power::Starting(start) = *power {
+            *power = Power::On;
+            context.power_on(start, vm.memory());
+        }
+    }
+    let VcpuContext { online: Some(online), state, .. } = &mut *context else {
+        Exit::CpuOff.write(page, 0);
+        return Ok(());
+    };
+
+    let follows_sibling = local.follows_sibling(handle.id(), slot);
+    let world = World { stage2: online.stage2, mpidr: id.mpidr(), flags: entry.flags };
+    let cpu = &mut local.cpu;
+    // An SError that is already pending is the host's, and must not end the guest.
+    let hosts_serror = cpu.serror_pending();
+    cpu.load_guest(state, &world, &entry.interrupts);
+    if follows_sibling {
+        // Each vCPU expects a TLB and an instruction cache of its own.
+        cpu.invalidate_local_guest_caches();
+    }
+    let mut guest = Guest { core, held: &mut held, cpu, handle, online, state };
+    guest.finish_access(entry.answer);
+    let exit = if hosts_serror { Exit::Interrupt } else { guest.run_to_exit() };
+    local.cpu.unload_guest(state, &mut entry.interrupts);
+
+    exit.write(page, state.gic.vmcr);
+    page.set_lrs(entry.interrupts.used());
+    match exit {
+        Exit::CpuOff => {
+            context.online = None;
+            *vcpu.power.lock(&mut held) = Power::Off;
+        }
+        // Its power state stays `On`, so that nothing can start it again.
+        Exit::SystemOff | Exit::SystemReset | Exit::SError => context.online = None,
+        _ => {}
+    }
+    Ok(())
+}
+
+/// A vCPU that is loaded on this CPU. A handler returns `None` to go straight back into it.
+struct Guest<'a, 'held> {
+    core: &'a RcoreMetadata,
+    held: &'a mut Held<'held, VcpuContext>,
+    cpu: &'a mut Cpu,
+    handle: VmHandle,
+    online: &'a mut Online,
+    state: &'a mut GuestState,
+}
+
+impl Guest<'_, '_> {
+    fn registers(&mut self) -> &mut Registers {
+        &mut self.state.registers
+    }
+
+    fn run_to_exit(&mut self) -> Exit {
+        let exit = loop {
+            let exit = match self.cpu.enter_guest(&mut self.state.registers) {
+                Trap::Synchronous(syndrome) => self.handle(&syndrome),
+                Trap::Interrupt => Some(Exit::Interrupt),
+                Trap::SError => Some(Exit::SError),
+            };
+            if let Some(exit) = exit {
+                break exit;
+            }
+        };
+        // An SError that the guest left behind would otherwise hit the host.
+        if self.cpu.take_serror() { Exit::SError } else { exit }
+    }
+
+    fn handle(&mut self, syndrome: &Syndrome) -> Option<Exit> {
+        match syndrome.class() {
+            class::DATA_ABORT | class::INSTRUCTION_ABORT => return self.abort(syndrome),
+            class::HVC64 if syndrome.get(esr::IMM16) == 0 => return self.call(),
+            class::HVC64 => self.registers().set(0, smccc::NOT_SUPPORTED),
+            class::SYSREG => return self.system_register(syndrome),
+            class::FP => self.cpu.load_guest_fp(&self.state.fp),
+            class::SMC64 => {
+                self.registers().set(0, smccc::NOT_SUPPORTED);
+                self.registers().skip_instruction();
+            }
+            class::WFX if !self.state.registers.in_aarch32() => {
+                self.registers().skip_instruction();
+                return Some(if syndrome.get(esr::TI) == TI_WFI { Exit::Wfi } else { Exit::Wfe });
+            }
+            // A feature that guests are not told about.
+            _ => self.undefined(),
+        }
+        None
+    }
+
+    /// Applies the host's answer to the instruction that asked for it, and to nothing else.
+    fn finish_access(&mut self, answer: Answer) {
+        match (self.online.pending.take(), answer) {
+            (None, _) | (_, Answer::Retry) => {}
+            (Some(Pending::Mmio(access)), Answer::Done(data)) => self.finish_mmio(&access, data),
+            (Some(Pending::Mmio(access)), Answer::Refuse) => self.external_abort(&access),
+            (Some(Pending::Register(access)), Answer::Done(data)) => {
+                self.registers().complete_register_access(&access, data);
+            }
+            (Some(Pending::Register(_)), Answer::Refuse) => self.undefined(),
+        }
+    }
+
+    fn undefined(&mut self) {
+        inject::undefined(self.cpu, &mut self.state.registers);
+    }
+
+    fn external_abort(&mut self, abort: &Syndrome) {
+        inject::external_abort(self.cpu, &mut self.state.registers, abort, 0);
+    }
+
+    fn has_gicv3(&self) -> bool {
+        self.core.platform.flags & abi::BOOT_GICV3 != 0
+    }
+}

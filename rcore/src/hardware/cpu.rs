@@ -1,0 +1,175 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! Takes a CPU's EL2 over from the kernel, and sets it up the same way after each loss of power.
+
+use super::gic::Gic;
+use super::registers::*;
+use super::tlb;
+use super::traps::{Traps, cptr};
+use crate::abi;
+use crate::arch::field;
+use crate::arch::id::{dfr0, mmfr0, mmfr1, pfr0, pfr1};
+use crate::arch::state::{Exception, SCTLR_EL1_RESET, Stage2, SystemRegisters};
+
+const PMUVER_IMPLEMENTATION_DEFINED: u64 = 0xf;
+const ICC_SRE_EL2_ENABLE: u64 = 1 << 3;
+
+/// The optional registers that this CPU has.
+pub(super) struct Features {
+    pub amu: bool,
+    pub fgt: bool,
+    pub hcx: bool,
+    pub lor: bool,
+    pub pmu: bool,
+    pub ras: bool,
+}
+
+impl Features {
+    fn probe() -> Self {
+        let (pfr0, mmfr1) = (ID_AA64PFR0_EL1.get(), ID_AA64MMFR1_EL1.get());
+        let pmu = field(ID_AA64DFR0_EL1.get(), dfr0::PMUVER);
+        Self {
+            amu: pfr0 & pfr0::AMU != 0,
+            fgt: ID_AA64MMFR0_EL1.get() & mmfr0::FGT != 0,
+            hcx: mmfr1 & mmfr1::HCX != 0,
+            lor: mmfr1 & mmfr1::LO != 0,
+            pmu: pmu != 0 && pmu != PMUVER_IMPLEMENTATION_DEFINED,
+            ras: pfr0 & pfr0::RAS != 0,
+        }
+    }
+}
+
+/// The host's part of a CPU while a guest has it.
+#[derive(Default)]
+pub(super) struct Parked {
+    pub system: SystemRegisters,
+    pub pmcr: u64,
+}
+
+/// One CPU's hardware.
+pub struct Cpu {
+    pub(super) features: Features,
+    pub(super) host_traps: Traps,
+    pub(super) host_stage2: Stage2,
+    pub(super) gic: Option<Gic>,
+    /// `SMCR_EL2`, if the host has SME.
+    pub(super) smcr: Option<u64>,
+    /// `ZCR_EL2`, if the host has SVE.
+    zcr: Option<u64>,
+    /// `ICC_SRE_EL2` and `ICC_SRE_EL1`, if the CPU has them.
+    icc_sre: Option<(u64, u64)>,
+    pub(super) host: Parked,
+    pub(super) guest_loaded: bool,
+    pub(super) guest_fp_loaded: bool,
+}
+
+impl Cpu {
+    /// Notes how the kernel set this CPU up, and puts it under `host_stage2`.
+    pub fn take_over(host_stage2: Stage2, flags: u64) -> Self {
+        let features = Features::probe();
+        let host_traps = Traps::host(&features);
+        let enabled = |id: u64, trap: u64| id != 0 && host_traps.cptr & trap == 0;
+        let pfr0 = ID_AA64PFR0_EL1.get();
+        let gicv3 = flags & abi::BOOT_GICV3 != 0;
+        let cpu = Self {
+            gic: gicv3.then(Gic::probe),
+            smcr: enabled(ID_AA64PFR1_EL1.get() & pfr1::SME, cptr::TSM).then(|| SMCR_EL2.get()),
+            zcr: enabled(pfr0 & pfr0::SVE, cptr::TZ).then(|| ZCR_EL2.get()),
+            icc_sre: (gicv3 || pfr0 & pfr0::GIC != 0)
+                .then(|| (ICC_SRE_EL2.get(), ICC_SRE_EL1.get())),
+            features,
+            host_traps,
+            host_stage2,
+            host: Parked::default(),
+            guest_loaded: false,
+            guest_fp_loaded: false,
+        };
+        cpu.set_up();
+        cpu
+    }
+
+    /// Sets the CPU up after a reset, to enter the host with its MMU off.
+    pub fn set_up_again(&mut self) {
+        SCTLR_EL1.set(SCTLR_EL1_RESET);
+        if self.features.lor {
+            LORC_EL1.set(0);
+        }
+        self.set_up();
+    }
+
+    fn set_up(&self) {
+        VPIDR_EL2.set(MIDR_EL1.get());
+        HSTR_EL2.set(0);
+        // Guests read the physical count. So the host has no offset with which to turn time back.
+        CNTVOFF_EL2.set(0);
+        if self.features.fgt {
+            // Zero keeps branch recording, which would follow the CPU into a guest, trapped.
+            HDFGRTR_EL2.set(0);
+            HDFGWTR_EL2.set(0);
+            HFGITR_EL2.set(0);
+            if self.features.amu {
+                HAFGRTR_EL2.set(0);
+            }
+        }
+        tlb::select(self.host_stage2);
+        self.host_traps.apply(&self.features);
+        isb(SY);
+        if let Some(zcr) = self.zcr {
+            ZCR_EL2.set(zcr);
+        }
+        if let Some(smcr) = self.smcr {
+            SMCR_EL2.set(smcr);
+        }
+        if let Some((el2, el1)) = self.icc_sre {
+            // Host and guests share ICC_SRE_EL1, so it is set once and then trapped for both.
+            ICC_SRE_EL2.set(el2);
+            isb(SY);
+            ICC_SRE_EL1.set(el1);
+            ICC_SRE_EL2.set(el2 & !ICC_SRE_EL2_ENABLE);
+            isb(SY);
+        }
+        if let Some(gic) = self.gic {
+            gic.reset();
+        }
+        // This CPU may hold entries from before stage 2, and missed any broadcast while it was off.
+        instruction!("tlbi alle1");
+        instruction!("ic iallu");
+        dsb(NSH);
+        isb(SY);
+    }
+
+    /// `ICH_VTR_EL2`, with a GICv3.
+    pub fn ich_vtr(&self) -> Option<u64> {
+        self.gic.map(|gic| gic.vtr)
+    }
+
+    /// How many list registers Rcore switches.
+    pub fn list_registers(&self) -> usize {
+        self.gic.map_or(0, |gic| gic.list_registers)
+    }
+
+    /// The value of `ICC_SRE_EL1`.
+    pub fn icc_sre(&self) -> u64 {
+        self.icc_sre.map_or(0, |(_, el1)| el1)
+    }
+
+    /// The loaded party's `MDSCR_EL1`.
+    pub fn mdscr(&self) -> u64 {
+        MDSCR_EL1.get()
+    }
+
+    /// Sets the loaded party's `MDSCR_EL1`.
+    pub fn set_mdscr(&mut self, value: u64) {
+        MDSCR_EL1.set(value);
+    }
+
+    /// Records an exception for the loaded party, and returns its `VBAR_EL1` and `SCTLR_EL1`.
+    pub fn raise(&mut self, exception: Exception) -> (u64, u64) {
+        ESR_EL1.set(exception.esr);
+        if let Some(far) = exception.far {
+            FAR_EL1.set(far);
+        }
+        ELR_EL1.set(exception.elr);
+        SPSR_EL1.set(exception.spsr);
+        (VBAR_EL1.get(), SCTLR_EL1.get())
+    }
+}

@@ -1,0 +1,81 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! Registers, caches and TLBs. Everything here does as it is told, and decides nothing.
+//!
+//! `model/` has the same interface, for the development machine.
+
+#[macro_use]
+mod registers;
+
+mod cpu;
+mod el1;
+mod fp;
+mod gic;
+pub mod layout;
+mod switch;
+mod tlb;
+mod traps;
+mod window;
+
+use core::arch::asm;
+use core::sync::atomic::{AtomicU64, Ordering};
+
+pub use cpu::Cpu;
+pub use switch::{GUEST_INTERRUPT, GUEST_SERROR, GUEST_SYNCHRONOUS, syndrome};
+pub use tlb::{invalidate_tlbs, publish_tables};
+pub use window::{Window, clean_to_dram, invalidate_instruction_caches};
+
+/// The `BOOT_*` flags. They are set before any CPU joins.
+static FLAGS: AtomicU64 = AtomicU64::new(0);
+
+/// Turns on the errata work-arounds that the kernel found a need for.
+pub fn set_flags(flags: u64) {
+    FLAGS.store(flags, Ordering::Relaxed);
+}
+
+fn has_flag(flag: u64) -> bool {
+    FLAGS.load(Ordering::Relaxed) & flag != 0
+}
+
+/// A pointer to an address in the Rcore area, which is mapped to itself.
+pub fn pointer(address: u64) -> *mut u8 {
+    core::ptr::with_exposed_provenance_mut(address as usize)
+}
+
+/// Reads a word that the MMU or the host may also use.
+///
+/// # Safety
+///
+/// `address` is aligned and in the Rcore area, and no reference points to it.
+pub unsafe fn load(address: u64) -> u64 {
+    // SAFETY: the caller's promise. An aligned access of this size is single-copy atomic.
+    unsafe { pointer(address).cast::<u64>().read_volatile() }
+}
+
+/// Writes a word that the MMU or the host may also use.
+///
+/// # Safety
+///
+/// As for [`load`].
+pub unsafe fn store(address: u64, value: u64) {
+    // SAFETY: as in `load`.
+    unsafe { pointer(address).cast::<u64>().write_volatile(value) }
+}
+
+/// Where the firmware must start a CPU, with the CPU's index as the context.
+pub fn wake_entry() -> u64 {
+    unsafe extern "C" {
+        fn rcore_wake_entry();
+    }
+    (rcore_wake_entry as *const ()).addr() as u64
+}
+
+/// Calls the firmware, and returns x0 to x3.
+pub fn call_firmware(function: u32, [mut x1, mut x2, mut x3]: [u64; 3]) -> [u64; 4] {
+    let mut x0 = u64::from(function);
+    // SAFETY: the firmware is trusted to follow SMCCC, which keeps what the C ABI keeps.
+    unsafe {
+        asm!("smc #0", inout("x0") x0, inout("x1") x1, inout("x2") x2, inout("x3") x3,
+             clobber_abi("C"), options(nostack));
+    }
+    [x0, x1, x2, x3]
+}

@@ -1,0 +1,63 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! The system registers that `aarch64-cpu` lacks, by their encodings, which any assembler takes.
+
+pub use aarch64_cpu::asm::barrier::{ISH, ISHST, NSH, NSHST, SY, dsb, isb};
+pub use aarch64_cpu::registers::*;
+
+/// An instruction with no operand that has no effect on Rust's memory model but to be a barrier.
+macro_rules! instruction {
+    ($text:literal) => {
+        // SAFETY: TLB and cache maintenance changes no value in memory or in a register.
+        unsafe { core::arch::asm!($text, options(nostack, preserves_flags)) }
+    };
+}
+
+macro_rules! system_registers {
+    ($($name:ident = $encoding:literal),+ $(,)?) => {$(
+        #[allow(non_camel_case_types, clippy::upper_case_acronyms)]
+        pub struct $name;
+
+        #[allow(dead_code)]
+        impl $name {
+            pub fn get(&self) -> u64 {
+                let value;
+                // SAFETY: reading one of these registers has no side effect.
+                unsafe {
+                    core::arch::asm!(concat!("mrs {}, ", $encoding), out(reg) value,
+                                     options(nomem, nostack, preserves_flags));
+                }
+                value
+            }
+
+            pub fn set(&self, value: u64) {
+                // SAFETY: none of these registers affects how code at EL2 reaches memory.
+                unsafe {
+                    core::arch::asm!(concat!("msr ", $encoding, ", {}"), in(reg) value,
+                                     options(nomem, nostack, preserves_flags));
+                }
+            }
+        }
+    )+};
+}
+
+system_registers! {
+    CTR_EL0 = "S3_3_C0_C0_1",
+    DCZID_EL0 = "S3_3_C0_C0_7",
+    HAFGRTR_EL2 = "S3_4_C3_C1_6",
+    HCRX_EL2 = "S3_4_C1_C2_2",
+    HDFGRTR_EL2 = "S3_4_C3_C1_4",
+    HDFGWTR_EL2 = "S3_4_C3_C1_5",
+    HFGITR_EL2 = "S3_4_C1_C1_6",
+    HFGRTR_EL2 = "S3_4_C1_C1_4",
+    HFGWTR_EL2 = "S3_4_C1_C1_5",
+    HSTR_EL2 = "S3_4_C1_C1_3",
+    ICC_SRE_EL1 = "S3_0_C12_C12_5",
+    ISR_EL1 = "S3_0_C12_C1_0",
+    LORC_EL1 = "S3_0_C10_C4_3",
+    PMCR_EL0 = "S3_3_C9_C12_0",
+    SMCR_EL2 = "S3_4_C1_C2_6",
+    SVCR = "S3_3_C4_C2_2",
+    VDISR_EL2 = "S3_4_C12_C1_1",
+    VPIDR_EL2 = "S3_4_C0_C0_0",
+    ZCR_EL2 = "S3_4_C1_C2_0",
+}

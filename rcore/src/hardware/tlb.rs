@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! Stage 2 TLB maintenance, and the change from one EL1 translation regime to another.
+
+use super::has_flag;
+use super::registers::*;
+use crate::abi;
+use crate::arch::state::Stage2;
+
+const TCR_EPD0: u64 = 1 << 7;
+const TCR_EPD1: u64 = 1 << 23;
+const SCTLR_M: u64 = 1 << 0;
+
+/// Makes earlier writes to page tables visible to every CPU's walks before any later write.
+pub fn publish_tables() {
+    dsb(ISHST);
+}
+
+/// Removes everything that any CPU has cached through a table, and waits for the accesses that
+/// used it.
+///
+/// An invalidation by address would leave the entries that combine both stages, and only a
+/// flush of all of stage 1 finds those.
+pub fn invalidate_tlbs(target: Stage2) {
+    let current = Stage2 { vtcr: VTCR_EL2.get(), vttbr: VTTBR_EL2.get() };
+    let flush = || {
+        instruction!("tlbi vmalls12e1is");
+        dsb(ISH);
+        if has_flag(abi::BOOT_REPEAT_TLBI) {
+            instruction!("tlbi vale2is, xzr");
+            dsb(ISH);
+        }
+    };
+    dsb(ISH);
+    if current == target {
+        flush();
+    } else {
+        // TLBI acts on the VMID in VTTBR_EL2.
+        let (sctlr, tcr) = (SCTLR_EL1.get(), TCR_EL1.get());
+        stop_walks();
+        select(target);
+        isb(SY);
+        flush();
+        select(current);
+        resume_walks(sctlr, tcr);
+    }
+    isb(SY);
+}
+
+/// Selects a stage 2 table.
+pub(super) fn select(stage2: Stage2) {
+    VTCR_EL2.set(stage2.vtcr);
+    VTTBR_EL2.set(stage2.vttbr);
+}
+
+/// Comes before EL1's registers and stage 2 belong to different parties.
+///
+/// Some cores (errata 1165522, 1319367, 1530923) walk EL1's tables speculatively even at EL2, and
+/// would cache one party's translations under the other's VMID. With the MMU on and both halves of
+/// the address space disabled, there is nothing to cache.
+pub(super) fn stop_walks() {
+    if has_flag(abi::BOOT_SPECULATIVE_AT) {
+        TCR_EL1.set(TCR_EL1.get() | TCR_EPD0 | TCR_EPD1);
+        isb(SY);
+        SCTLR_EL1.set(SCTLR_EL1.get() | SCTLR_M);
+        isb(SY);
+    }
+}
+
+/// Sets the last two of EL1's registers, once all the others agree with stage 2.
+pub(super) fn resume_walks(sctlr: u64, tcr: u64) {
+    let ordered = has_flag(abi::BOOT_SPECULATIVE_AT);
+    if ordered {
+        isb(SY);
+    }
+    SCTLR_EL1.set(sctlr);
+    if ordered {
+        isb(SY);
+    }
+    TCR_EL1.set(tcr);
+}

@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! This CPU's window onto generic memory, and cache maintenance.
+
+use core::arch::asm;
+use core::marker::PhantomData;
+use core::ops::Range;
+
+use super::layout::{self, stage1};
+use super::registers::*;
+use crate::arch::address::{Frames, PAGE_SIZE};
+use crate::arch::{bits, field};
+
+const CTR_DMINLINE: u64 = bits(19, 16);
+const DCZID_BS: u64 = bits(3, 0);
+const WORD: u64 = 4;
+
+/// Frames that are mapped for this CPU alone, until this is dropped.
+pub struct Window {
+    size: u64,
+    this_cpu: PhantomData<*mut ()>,
+}
+
+impl Window {
+    /// Maps `frames`.
+    ///
+    /// # Safety
+    ///
+    /// The frames are RAM outside the Rcore area, 2 MiB at most, and this CPU has no other window.
+    pub unsafe fn open(frames: Frames) -> Self {
+        let window = Self { size: frames.size(), this_cpu: PhantomData };
+        let addresses = (frames.start()..frames.end()).step_by(PAGE_SIZE as usize);
+        window.fill(addresses.map(|address| address | stage1::DATA | stage1::TABLE_OR_PAGE));
+        dsb(NSHST);
+        isb(SY);
+        window
+    }
+
+    fn fill(&self, descriptors: impl Iterator<Item = u64>) {
+        let table = TPIDR_EL2.get().wrapping_add(layout::WINDOW_TABLE - layout::LOCAL);
+        let entries = (table..).step_by(size_of::<u64>()).take((self.size / PAGE_SIZE) as usize);
+        for (entry, descriptor) in entries.zip(descriptors) {
+            // SAFETY: the entry is in this CPU's window table, which nothing else uses.
+            unsafe { super::store(entry, descriptor) };
+        }
+    }
+
+    fn addresses(&self) -> Range<u64> {
+        layout::WINDOW..layout::WINDOW.wrapping_add(self.size)
+    }
+
+    /// Zeroes the frames, as far as the cache.
+    pub fn zero(&self) {
+        let Range { start, end } = self.addresses();
+        // SAFETY: the window maps these addresses, writable, and holds nothing of Rcore's. `DC ZVA`
+        // is always allowed at EL2, and its block divides a page.
+        unsafe {
+            asm!("2: dc zva, {at}", "add {at}, {at}, {step}", "cmp {at}, {end}", "b.lo 2b",
+                 at = inout(reg) start => _, end = in(reg) end,
+                 step = in(reg) WORD << field(DCZID_EL0.get(), DCZID_BS), options(nostack));
+        }
+    }
+
+    /// Writes the frames to the point of coherency, and drops them from every data cache.
+    pub fn clean_and_invalidate(&self) {
+        clean_and_invalidate(self.addresses());
+    }
+}
+
+impl Drop for Window {
+    fn drop(&mut self) {
+        self.fill(core::iter::repeat(0));
+        dsb(NSHST);
+        instruction!("tlbi alle2");
+        dsb(NSH);
+        isb(SY);
+    }
+}
+
+fn clean_and_invalidate(Range { start, end }: Range<u64>) {
+    let line = WORD << field(CTR_EL0.get(), CTR_DMINLINE);
+    // SAFETY: cleaning a mapped address changes no value that Rcore can see.
+    unsafe {
+        asm!("2: dc civac, {at}", "add {at}, {at}, {line}", "cmp {at}, {end}", "b.lo 2b",
+             at = inout(reg) start & line.wrapping_neg() => _, end = in(reg) end,
+             line = in(reg) line, options(nostack));
+    }
+    dsb(SY);
+}
+
+/// Makes DRAM hold what `value` now does.
+pub fn clean_to_dram<T>(value: &T) {
+    let start = core::ptr::from_ref(value).expose_provenance() as u64;
+    clean_and_invalidate(start..start.wrapping_add(size_of::<T>() as u64));
+}
+
+/// Empties every CPU's instruction cache, which may be indexed by an address that Rcore does not
+/// know.
+pub fn invalidate_instruction_caches() {
+    instruction!("ic ialluis");
+    dsb(ISH);
+}

@@ -1,0 +1,55 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! Who owns each frame, and the nested page tables that enforce it.
+//!
+//! A frame changes hands as a value. Only unmapping makes an [`Unmapped`], only cleaning one makes
+//! what a table accepts, and the host accepts nothing but a [`Scrubbed`].
+
+mod descriptor;
+mod guest;
+mod npt;
+mod pmem;
+mod pool;
+
+pub use guest::{GuestMemory, RamRanges, Vacancy};
+pub use npt::{Geometry, NptInfo};
+pub use pmem::{PmemInfo, Record};
+pub use pool::Pool;
+
+use crate::regions::GenericPhysRegion;
+
+/// Frames that no table maps and no TLB holds.
+#[must_use]
+pub struct Unmapped(GenericPhysRegion);
+
+/// Unmapped frames that hold zeroes, in every cache and in DRAM.
+#[must_use]
+pub struct Scrubbed(GenericPhysRegion);
+
+/// Unmapped frames whose contents can no longer change behind their next owner's back.
+#[must_use]
+pub struct Settled(GenericPhysRegion);
+
+impl Unmapped {
+    /// The size in bytes.
+    pub fn size(&self) -> u64 {
+        self.0.frames().size()
+    }
+
+    /// Destroys the contents.
+    pub fn scrub(self) -> Scrubbed {
+        self.0.scrub();
+        Scrubbed(self.0)
+    }
+
+    /// Keeps the contents.
+    pub fn settle(self) -> Settled {
+        self.0.settle();
+        Settled(self.0)
+    }
+}
+
+impl From<Scrubbed> for Settled {
+    fn from(frames: Scrubbed) -> Self {
+        Self(frames.0)
+    }
+}

@@ -1,0 +1,309 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! A nested page table.
+//!
+//! When a change returns, no TLB holds what it removed. A valid descriptor is only ever replaced
+//! by way of an invalid one and an invalidation (break-before-make). Below the root, no table is
+//! empty, and none maps what one block could.
+
+use core::marker::PhantomData;
+
+use super::Pool;
+use super::descriptor::{self, Descriptor, INVALID, Leaf, Level};
+use crate::arch::address::{BLOCK_SIZE, Frames, Pages, Space, next_boundary};
+use crate::arch::state::Stage2;
+use crate::arch::{bits, flag, to_field};
+use crate::regions::{ENTRIES, PteAddr, Table, TableRegion};
+use crate::{hardware, invariant};
+
+const VTCR_T0SZ: u64 = bits(5, 0);
+const VTCR_SL0: u64 = bits(7, 6);
+const VTCR_IRGN0_WB: u64 = 0b01 << 8;
+const VTCR_ORGN0_WB: u64 = 0b01 << 10;
+const VTCR_SH0_INNER: u64 = 0b11 << 12;
+const VTCR_PS: u64 = bits(18, 16);
+const VTCR_VS: u64 = 1 << 19;
+const VTCR_RES1: u64 = 1 << 31;
+const VTTBR_VMID: u64 = bits(63, 48);
+
+/// The shape of a table.
+#[derive(Clone, Copy)]
+pub struct Geometry {
+    /// The width of the addresses that it translates, from 40 to 48.
+    pub bits: u32,
+    /// The machine's `PARange`.
+    pub pa_range: u64,
+    /// Whether VMIDs have 16 bits.
+    pub wide_vmid: bool,
+}
+
+impl Geometry {
+    /// A walk may start at level 0 only on a CPU with 44 physical address bits or more.
+    fn root_level(self) -> Level {
+        if self.bits >= 44 { Level::L0 } else { Level::L1 }
+    }
+
+    /// One past the last address that the table translates.
+    pub fn limit(self) -> u64 {
+        1 << self.bits
+    }
+
+    /// The number of concatenated tables in the root, which is also its alignment in pages.
+    pub fn root_tables(self) -> u64 {
+        self.root_level().index(self.limit()).div_ceil(ENTRIES)
+    }
+
+    /// The tables, beside the root, that map the whole space in 1 GiB blocks.
+    pub fn identity_tables(self) -> u64 {
+        flag(self.root_level() == Level::L0, Level::L0.index(self.limit()))
+    }
+
+    fn vtcr(self) -> u64 {
+        let sl0 = if self.root_level() == Level::L0 { 2 } else { 1 };
+        (VTCR_RES1 | VTCR_IRGN0_WB | VTCR_ORGN0_WB | VTCR_SH0_INNER)
+            | to_field(64u64.saturating_sub(self.bits.into()), VTCR_T0SZ)
+            | to_field(sl0, VTCR_SL0)
+            | to_field(self.pa_range, VTCR_PS)
+            | flag(self.wide_vmid, VTCR_VS)
+    }
+}
+
+/// A stage 2 table that translates the space `S`.
+pub struct NptInfo<S> {
+    root: TableRegion,
+    root_level: Level,
+    /// Where every table below the root is.
+    tables: TableRegion,
+    limit: u64,
+    stage2: Stage2,
+    /// False once no CPU runs on this table and no TLB holds anything of it.
+    live: bool,
+    space: PhantomData<S>,
+}
+
+impl<S: Space> NptInfo<S> {
+    /// An empty table, which will take the tables below `root` from `tables`.
+    pub fn new(root: TableRegion, tables: TableRegion, geometry: Geometry, vmid: u16) -> Self {
+        for index in 0..geometry.root_tables() {
+            fill(invariant(root.nth(index)), None, geometry.root_level());
+        }
+        hardware::publish_tables();
+        let vttbr = root.frames().start() | to_field(vmid.into(), VTTBR_VMID);
+        Self {
+            root,
+            root_level: geometry.root_level(),
+            tables,
+            limit: geometry.limit(),
+            stage2: Stage2 { vtcr: geometry.vtcr(), vttbr },
+            live: true,
+            space: PhantomData,
+        }
+    }
+
+    /// The register values that select this table.
+    pub fn stage2(&self) -> Stage2 {
+        self.stage2
+    }
+
+    /// Whether the table translates all of `pages`.
+    pub fn covers(&self, pages: Pages<S>) -> bool {
+        pages.end() <= self.limit
+    }
+
+    /// Maps every address of an empty table to itself.
+    pub(super) fn map_identity(&mut self, pool: &mut Pool) {
+        for address in (0..self.limit).step_by(self.root_level.size() as usize) {
+            let leaf = Leaf { address, attributes: descriptor::MEMORY };
+            self.root_entry(address).write(if self.root_level == Level::L0 {
+                let table = pool.take();
+                fill(table, Some(leaf), Level::L1);
+                descriptor::link(table)
+            } else {
+                leaf.encode(self.root_level)
+            });
+        }
+        hardware::publish_tables();
+    }
+
+    /// Maps `pages` to `frames`, of the same size, in place of whatever was there.
+    pub(super) fn map(
+        &mut self,
+        pool: &mut Pool,
+        pages: Pages<S>,
+        frames: Frames,
+        attributes: u64,
+    ) {
+        let mut leaf = Leaf { address: frames.start(), attributes };
+        for part in pages.by_block() {
+            self.set(pool, part, Some(leaf));
+            leaf = leaf.plus(part.size());
+        }
+    }
+
+    /// Unmaps `pages`.
+    pub(super) fn unmap(&mut self, pool: &mut Pool, pages: Pages<S>) {
+        for part in pages.by_block() {
+            self.set(pool, part, None);
+        }
+    }
+
+    /// Empties every TLB of this table, for the last time: no CPU will run on it again.
+    pub(super) fn retire(&mut self) {
+        self.invalidate();
+        self.live = false;
+    }
+
+    /// The first pages in `within` that are mapped, up to a 2 MiB boundary or a jump in their
+    /// frames, and those frames.
+    pub fn first_mapped(&self, within: Pages<S>) -> Option<(Pages<S>, Frames)> {
+        let end = within.end().min(self.limit);
+        let mut start = within.start();
+        let (level, leaf) = loop {
+            if start >= end {
+                return None;
+            }
+            match self.translate(start) {
+                (level, Some(leaf)) => break (level, leaf),
+                (level, None) => start = next_boundary(start, level.size()),
+            }
+        };
+        let end = end.min(next_boundary(start, BLOCK_SIZE));
+        let mut next = next_boundary(start, level.size());
+        while next < end && self.translate(next).1 == Some(leaf.plus(next.wrapping_sub(start))) {
+            next = next_boundary(next, level.size());
+        }
+        let size = next.min(end).wrapping_sub(start);
+        Some((Pages::new(start, size).ok()?, Frames::new(leaf.address, size).ok()?))
+    }
+
+    /// Where `address` leads, and the level at which the walk ends.
+    fn translate(&self, address: u64) -> (Level, Option<Leaf>) {
+        let (mut entry, mut level) = (self.root_entry(address), self.root_level);
+        loop {
+            match Descriptor::decode(entry.read(), level) {
+                Descriptor::Invalid => return (level, None),
+                Descriptor::Leaf(leaf) => return (level, Some(leaf.plus(level.offset(address)))),
+                Descriptor::Table(table) => {
+                    level = level.below();
+                    entry = self.table(table).entry(level.index(address));
+                }
+            }
+        }
+    }
+
+    /// Makes `pages`, which lie in one 2 MiB block, lead to `target`.
+    fn set(&mut self, pool: &mut Pool, pages: Pages<S>, target: Option<Leaf>) {
+        let address = pages.start();
+        let top = self.root_entry(address);
+        let l1 = match self.root_level {
+            Level::L0 => self.open(pool, top, Level::L0).entry(Level::L1.index(address)),
+            _ => top,
+        };
+        let l2 = self.open(pool, l1, Level::L1).entry(Level::L2.index(address));
+        let aligned = target.is_none_or(|leaf| leaf.address.is_multiple_of(BLOCK_SIZE));
+        if pages.size() == BLOCK_SIZE && aligned {
+            let block = target.map_or(INVALID, |leaf| leaf.encode(Level::L2));
+            self.replace(pool, l2, Level::L2, block);
+        } else {
+            let table = self.open(pool, l2, Level::L2);
+            self.set_pages(table, pages, target);
+            if !self.fold(pool, l2, Level::L2, pages.end()) {
+                return;
+            }
+        }
+        self.fold(pool, l1, Level::L1, pages.end());
+    }
+
+    /// Rewrites level 3 descriptors, with one invalidation for them all.
+    fn set_pages(&mut self, table: Table, pages: Pages<S>, target: Option<Leaf>) {
+        let indices = Level::L3.index(pages.start())..Level::L3.index(pages.end());
+        let entries = indices.map(|index| table.entry(index));
+        if entries.clone().any(|entry| entry.read() != INVALID) {
+            entries.clone().for_each(|entry| entry.write(INVALID));
+            self.invalidate();
+        }
+        if let Some(leaf) = target {
+            for (index, entry) in (0..).zip(entries) {
+                entry.write(leaf.nth(index, Level::L3).encode(Level::L3));
+            }
+            hardware::publish_tables();
+        }
+    }
+
+    /// The table below `entry`. If there is none, makes one that maps what `entry` did.
+    fn open(&mut self, pool: &mut Pool, entry: PteAddr, level: Level) -> Table {
+        let leaf = match Descriptor::decode(entry.read(), level) {
+            Descriptor::Table(address) => return self.table(address),
+            Descriptor::Leaf(leaf) => Some(leaf),
+            Descriptor::Invalid => None,
+        };
+        let table = pool.take();
+        fill(table, leaf, level.below());
+        hardware::publish_tables();
+        self.replace(pool, entry, level, descriptor::link(table));
+        table
+    }
+
+    /// Replaces the table below `entry` by a block or by nothing, if that maps the same.
+    ///
+    /// The search for a difference begins at `hint`, the end of the last change, where a run of
+    /// ascending changes finds one at once.
+    fn fold(&mut self, pool: &mut Pool, entry: PteAddr, level: Level, hint: u64) -> bool {
+        let Descriptor::Table(address) = Descriptor::decode(entry.read(), level) else {
+            return false;
+        };
+        let (table, below) = (self.table(address), level.below());
+        let first = match Descriptor::decode(table.entry(0).read(), below) {
+            Descriptor::Invalid => None,
+            Descriptor::Leaf(leaf) if level.offset(leaf.address) == 0 => Some(leaf),
+            _ => return false,
+        };
+        let uniform = (0..ENTRIES)
+            .map(|step| below.index(hint).wrapping_add(step) % ENTRIES)
+            .all(|index| table.entry(index).read() == nth_descriptor(first, index, below));
+        if uniform {
+            self.replace(pool, entry, level, first.map_or(INVALID, |leaf| leaf.encode(level)));
+        }
+        uniform
+    }
+
+    /// Break-before-make. A table that `entry` led to has no tables below it, and is freed.
+    fn replace(&mut self, pool: &mut Pool, entry: PteAddr, level: Level, new: u64) {
+        let old = Descriptor::decode(entry.read(), level);
+        if old != Descriptor::Invalid {
+            entry.write(INVALID);
+            self.invalidate();
+        }
+        entry.write(new);
+        hardware::publish_tables();
+        if let Descriptor::Table(address) = old {
+            pool.give_back(self.table(address));
+        }
+    }
+
+    fn invalidate(&self) {
+        if self.live {
+            hardware::invalidate_tlbs(self.stage2);
+        }
+    }
+
+    fn root_entry(&self, address: u64) -> PteAddr {
+        let index = self.root_level.index(address);
+        invariant(self.root.nth(index / ENTRIES)).entry(index)
+    }
+
+    fn table(&self, address: u64) -> Table {
+        invariant(self.tables.table(address))
+    }
+}
+
+/// Descriptor `index` of a `level` table that maps one run from `first` on, or nothing.
+fn nth_descriptor(first: Option<Leaf>, index: u64, level: Level) -> u64 {
+    first.map_or(INVALID, |leaf| leaf.nth(index, level).encode(level))
+}
+
+/// Writes all of a table that no walk can reach yet.
+fn fill(table: Table, first: Option<Leaf>, level: Level) {
+    for index in 0..ENTRIES {
+        table.entry(index).write(nth_descriptor(first, index, level));
+    }
+}

@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! The RAM of the host and the guests. A [`GenericPhysRegion`] is always real RAM outside the
+//! Rcore area, and Rcore has it mapped only during one operation on it.
+
+use crate::arch::address::Frames;
+use crate::{Error, abi, hardware, require};
+
+/// All RAM but the Rcore area.
+#[derive(Clone, Copy)]
+pub struct GenericArea {
+    banks: &'static [Frames],
+    rcore: Frames,
+}
+
+impl GenericArea {
+    /// Describes the machine. `banks` are in ascending order and do not overlap.
+    pub(crate) fn new(banks: &'static [Frames], rcore: Frames) -> Self {
+        Self { banks, rcore }
+    }
+
+    /// The index of the bank that holds all of `frames`, and that bank.
+    pub fn bank_of(&self, frames: Frames) -> Option<(usize, Frames)> {
+        let index = self.banks.partition_point(|bank| bank.end() <= frames.start());
+        let bank = self.banks.get(index).filter(|bank| bank.contains(frames))?;
+        Some((index, *bank))
+    }
+
+    /// Checks untrusted frames. The limit on their size bounds the work of one call.
+    pub fn region(&self, frames: Frames) -> Result<GenericPhysRegion, Error> {
+        require(frames.size() <= abi::MAX_TRANSFER, Error::TooLarge)?;
+        self.bank_of(frames).ok_or(Error::NotRam)?;
+        require(!frames.overlaps(self.rcore), Error::NotOwner)?;
+        Ok(GenericPhysRegion(frames))
+    }
+}
+
+/// Up to 2 MiB of the [`GenericArea`].
+pub struct GenericPhysRegion(Frames);
+
+impl GenericPhysRegion {
+    /// The frames that the region covers.
+    pub fn frames(&self) -> Frames {
+        self.0
+    }
+
+    /// Zeroes the frames, in DRAM as well as in every cache.
+    pub fn scrub(&self) {
+        // SAFETY: the frames are RAM, fit the window, and hold nothing of Rcore's.
+        let window = unsafe { hardware::Window::open(self.0) };
+        window.zero();
+        window.clean_and_invalidate();
+        hardware::invalidate_instruction_caches();
+    }
+
+    /// Keeps the contents, and makes cached, uncached and instruction views of them agree.
+    pub fn settle(&self) {
+        // SAFETY: as in `scrub`.
+        let window = unsafe { hardware::Window::open(self.0) };
+        window.clean_and_invalidate();
+        hardware::invalidate_instruction_caches();
+    }
+}

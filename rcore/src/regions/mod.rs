@@ -1,0 +1,16 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! The only ways to reach memory.
+//!
+//! [`Area`] hands out each byte of the Rcore area once, as metadata, page tables or shared pages.
+//! [`GenericArea`] is all other RAM. So the regions are disjoint, and a checked address in one can
+//! never reach into another. No reference points at memory that anyone else can write.
+
+mod area;
+mod generic;
+mod run_page;
+mod tables;
+
+pub use area::Area;
+pub use generic::{GenericArea, GenericPhysRegion};
+pub use run_page::{RunPage, SharedPages};
+pub use tables::{ENTRIES, PteAddr, Table, TableRegion};

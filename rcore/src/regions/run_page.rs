@@ -1,0 +1,111 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! The pages that Rcore shares with the host.
+//!
+//! The host may write them at any time. So each word is read once, into a copy, and Rcore never
+//! reads back what it wrote.
+
+use core::mem::offset_of;
+
+use crate::arch::address::{Frames, PAGE_SIZE};
+use crate::{abi, hardware, invariant};
+
+/// A run page for each CPU, and then the sink page.
+#[derive(Clone, Copy)]
+pub struct SharedPages(Frames);
+
+impl SharedPages {
+    /// # Safety
+    ///
+    /// The frames are in the Rcore area, and no reference ever points into them.
+    pub(super) unsafe fn new(frames: Frames) -> Self {
+        Self(frames)
+    }
+
+    /// All of the pages.
+    pub fn frames(self) -> Frames {
+        self.0
+    }
+
+    /// The page that the host gets in place of one that it may not touch. Rcore never uses it.
+    pub fn sink(self) -> Frames {
+        invariant(Frames::containing(self.0.end().wrapping_sub(1)).ok())
+    }
+
+    /// The run page of a CPU.
+    pub fn run_page(self, cpu: usize) -> Option<RunPage> {
+        let address = self.0.start().checked_add((cpu as u64).checked_mul(PAGE_SIZE)?)?;
+        (address < self.sink().start()).then_some(RunPage(address))
+    }
+}
+
+/// One CPU's `struct krustvm_run_page`.
+#[derive(Clone, Copy)]
+pub struct RunPage(u64);
+
+/// The index of the word at which a field starts.
+macro_rules! word {
+    ($($field:ident).+) => {
+        const { offset_of!(abi::RunPage, $($field).+) / size_of::<u64>() }
+    };
+}
+
+impl RunPage {
+    fn address(self, word: usize) -> u64 {
+        self.0 | (((word as u64) << 3) % PAGE_SIZE)
+    }
+
+    fn read(self, word: usize) -> u64 {
+        // SAFETY: the address is aligned and in a shared page, which no reference points into.
+        unsafe { hardware::load(self.address(word)) }
+    }
+
+    fn write(self, word: usize, value: u64) {
+        // SAFETY: as in `read`.
+        unsafe { hardware::store(self.address(word), value) }
+    }
+
+    /// Copies in the host's request.
+    pub fn entry(self) -> abi::Entry {
+        abi::Entry {
+            flags: self.read(word!(entry.flags)),
+            answer: self.read(word!(entry.answer)),
+            data: self.read(word!(entry.data)),
+            gic_hcr: self.read(word!(entry.gic_hcr)),
+            nr_lrs: self.read(word!(entry.nr_lrs)),
+        }
+    }
+
+    /// Copies in as many list registers as `lrs` holds.
+    pub fn lrs(self, lrs: &mut [u64]) {
+        for (word, lr) in (word!(lrs)..word!(panic)).zip(lrs) {
+            *lr = self.read(word);
+        }
+    }
+
+    /// Copies out list registers.
+    pub fn set_lrs(self, lrs: &[u64]) {
+        for (word, lr) in (word!(lrs)..word!(panic)).zip(lrs) {
+            self.write(word, *lr);
+        }
+    }
+
+    /// Copies out an exit.
+    pub fn set_exit(self, exit: &abi::Exit) {
+        self.write(word!(exit.reason), exit.reason);
+        self.write(word!(exit.address), exit.address);
+        self.write(word!(exit.size), exit.size);
+        self.write(word!(exit.data), exit.data);
+        self.write(word!(exit.gic_vmcr), exit.gic_vmcr);
+    }
+
+    /// Copies out the place of a panic.
+    pub fn set_panic(self, panic: &abi::Panic) {
+        self.write(word!(panic.kind), panic.kind);
+        self.write(word!(panic.offset), panic.offset);
+        self.write(word!(panic.class), panic.class);
+        self.write(word!(panic.line), panic.line);
+        for (word, bytes) in (word!(panic.file)..).zip(panic.file.as_chunks().0) {
+            self.write(word, u64::from_le_bytes(*bytes));
+        }
+    }
+}

@@ -1,0 +1,233 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! The steps of a VM's life. A step that returns an error has changed nothing.
+
+use super::{Admission, Phase, Power, VcpuId, VcpuSlot, Vm, VmHandle, VmId, VmInfo};
+use crate::arch::address::{Frames, GuestPages};
+use crate::arch::state::Start;
+use crate::memory::{GuestMemory, NptInfo, Settled, Unmapped};
+use crate::metadata::RcoreMetadata;
+use crate::sync::{Held, Nothing};
+use crate::{Error, abi, invariant, require};
+
+/// Bounds the table work of one [`destroy`] call when the VM's frames are scattered.
+const RUNS_PER_CALL: usize = 32;
+
+/// Whether a job that resumes has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// It has.
+    Done = 0,
+    /// Call again.
+    More = 1,
+}
+
+/// Makes an empty VM in a free slot.
+pub fn create(core: &RcoreMetadata, held: &mut Held<Nothing>, id: VmId) -> Result<VmHandle, Error> {
+    let (_admitted, mut held) = core.admission.lock_outer(held);
+    let (mut info, mut held) = core.vm(id)?.lock_outer(&mut held);
+    require(info.vm.is_none(), Error::Exists)?;
+
+    let geometry = core.platform.guest_geometry;
+    let first = (id.index() as u64).saturating_mul(geometry.root_tables());
+    let root = invariant(core.platform.guest_roots.part(first, geometry.root_tables()));
+    let tables = core.pool.lock(&mut held).region();
+    let memory = GuestMemory::new(NptInfo::new(root, tables, geometry, id.vmid()));
+    info.vm = Some(Vm { phase: Phase::Building, memory, vcpus: [None; abi::MAX_VCPUS] });
+    info.generation = info.generation.wrapping_add(1);
+    Ok(VmHandle::new(id, info.generation))
+}
+
+/// Runs `step` on the VM, locked, if it is in `phase`.
+fn in_phase(
+    core: &RcoreMetadata,
+    held: &mut Held<Nothing>,
+    handle: VmHandle,
+    phase: Phase,
+    step: impl FnOnce(&mut Vm, &mut Held<VmInfo>) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let (mut info, mut held) = core.vm(handle.id())?.lock_outer(held);
+    step(info.in_phase(handle, phase)?, &mut held)
+}
+
+/// Adds a RAM range, and sets its page tables aside.
+pub fn add_ram(
+    core: &RcoreMetadata,
+    held: &mut Held<Nothing>,
+    handle: VmHandle,
+    pages: GuestPages,
+) -> Result<(), Error> {
+    in_phase(core, held, handle, Phase::Building, |vm, held| {
+        vm.memory.add_ram(&mut core.pool.lock(held), pages)
+    })
+}
+
+/// Maps the GICV frames that were named at boot.
+pub fn add_gicv(
+    core: &RcoreMetadata,
+    held: &mut Held<Nothing>,
+    handle: VmHandle,
+    address: u64,
+) -> Result<(), Error> {
+    let gicv = core.platform.gicv.ok_or(Error::NotSupported)?;
+    in_phase(core, held, handle, Phase::Building, |vm, held| {
+        vm.memory.add_gicv(&mut core.pool.lock(held), address, gicv)
+    })
+}
+
+/// Adds a vCPU, powered off.
+pub fn add_vcpu(
+    core: &RcoreMetadata,
+    held: &mut Held<Nothing>,
+    handle: VmHandle,
+    id: VcpuId,
+    slot: VcpuSlot,
+) -> Result<(), Error> {
+    in_phase(core, held, handle, Phase::Building, |vm, _| {
+        let entry = vm.vcpus.get_mut(id.index()).ok_or(Error::NoSuchVcpu)?;
+        let mut context = core.vcpu(slot)?.context.try_lock().ok_or(Error::Busy)?;
+        require(entry.is_none() && context.owner.is_none(), Error::Exists)?;
+        context.owner = Some((handle, id));
+        *entry = Some(slot);
+        Ok(())
+    })
+}
+
+/// Before the launch, gives the VM frames with their contents.
+pub fn load(
+    core: &RcoreMetadata,
+    held: &mut Held<Nothing>,
+    handle: VmHandle,
+    pages: GuestPages,
+    address: u64,
+) -> Result<(), Error> {
+    in_phase(core, held, handle, Phase::Building, |vm, held| {
+        give(core, held, (handle.id(), vm), pages, address, Unmapped::settle)
+    })
+}
+
+/// After the launch, gives the VM frames, zeroed so that the host can plant nothing in them.
+pub fn donate(
+    core: &RcoreMetadata,
+    held: &mut Held<Nothing>,
+    handle: VmHandle,
+    pages: GuestPages,
+    address: u64,
+) -> Result<(), Error> {
+    in_phase(core, held, handle, Phase::Running, |vm, held| {
+        give(core, held, (handle.id(), vm), pages, address, |frames| frames.scrub().into())
+    })
+}
+
+/// Moves the frames at `address` from the host to `pages` of a VM.
+fn give(
+    core: &RcoreMetadata,
+    held: &mut Held<VmInfo>,
+    (id, vm): (VmId, &mut Vm),
+    pages: GuestPages,
+    address: u64,
+    prepare: impl FnOnce(Unmapped) -> Settled,
+) -> Result<(), Error> {
+    let region = core.platform.ram.region(Frames::new(address, pages.size())?)?;
+    let vacancy = vm.memory.vacancy(pages)?;
+    let unmapped = core.pmem.lock(held).take_from_host(region, id)?;
+    // Nothing below can fail. The slow part holds no lock but this VM's.
+    let settled = prepare(unmapped);
+    vacancy.fill(&mut core.pool.lock(held), settled);
+    Ok(())
+}
+
+/// Ends the host's say over the VM's contents, and turns its first vCPU on.
+pub fn launch(
+    core: &RcoreMetadata,
+    held: &mut Held<Nothing>,
+    handle: VmHandle,
+    boot: VcpuId,
+    start: Start,
+) -> Result<(), Error> {
+    in_phase(core, held, handle, Phase::Building, |vm, held| {
+        let vcpu = core.vcpu(vm.vcpu(boot).ok_or(Error::NoSuchVcpu)?)?;
+        require(vm.memory.ram().contain_address(start.pc), Error::NotGuestRam)?;
+        *vcpu.power.lock(held) = Power::Starting(start);
+        vm.phase = Phase::Running;
+        Ok(())
+    })
+}
+
+/// Does a bounded part of ending the VM. No frame leaves it while one of its vCPUs runs.
+pub fn destroy(
+    core: &RcoreMetadata,
+    held: &mut Held<Nothing>,
+    handle: VmHandle,
+) -> Result<Progress, Error> {
+    let (mut info, mut held) = core.vm(handle.id())?.lock_outer(held);
+    info.get(handle)?;
+    Ok(advance_teardown(core, &mut held, handle.id(), &mut info))
+}
+
+/// Ends every VM. This waits for vCPUs that the host is still running on other CPUs.
+pub fn destroy_all(core: &RcoreMetadata, held: &mut Held<Admission>) {
+    for (slot, lock) in (0..).zip(core.vms) {
+        loop {
+            let (mut info, mut held) = lock.lock_outer(held);
+            if advance_teardown(core, &mut held, VmId::new(slot), &mut info) == Progress::Done {
+                break;
+            }
+        }
+    }
+}
+
+fn advance_teardown(
+    core: &RcoreMetadata,
+    held: &mut Held<VmInfo>,
+    id: VmId,
+    info: &mut VmInfo,
+) -> Progress {
+    let Some(vm) = &mut info.vm else {
+        return Progress::Done;
+    };
+    if vm.phase != Phase::Reclaiming {
+        stop(core, held, vm);
+        return Progress::More;
+    }
+    let progress = reclaim(core, held, id, vm);
+    if progress == Progress::Done {
+        info.vm = None;
+    }
+    progress
+}
+
+/// Frees the vCPUs that are not running, and retires the VM's table once none is left.
+fn stop(core: &RcoreMetadata, held: &mut Held<VmInfo>, vm: &mut Vm) {
+    vm.phase = Phase::Stopping;
+    for entry in &mut vm.vcpus {
+        let Some(slot) = *entry else { continue };
+        let vcpu = invariant(core.vcpu(slot).ok());
+        if let Some(mut context) = vcpu.context.try_lock() {
+            *vcpu.power.lock(held) = Power::Off;
+            context.wipe();
+            *entry = None;
+        }
+    }
+    if vm.vcpus.iter().all(Option::is_none) {
+        vm.memory.retire(&mut core.pool.lock(held));
+        vm.phase = Phase::Reclaiming;
+    }
+}
+
+/// Scrubs up to 2 MiB, and gives it back to the host.
+fn reclaim(core: &RcoreMetadata, held: &mut Held<VmInfo>, id: VmId, vm: &mut Vm) -> Progress {
+    let mut budget = abi::MAX_TRANSFER;
+    for _ in 0..RUNS_PER_CALL {
+        let evicted = vm.memory.evict(&mut core.pool.lock(held), &core.platform.ram, budget);
+        let Some(frames) = evicted else {
+            return Progress::Done;
+        };
+        budget = budget.saturating_sub(frames.size());
+        let scrubbed = frames.scrub();
+        core.pmem.lock(held).return_to_host(scrubbed, id);
+        if budget == 0 {
+            break;
+        }
+    }
+    Progress::More
+}

@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! A VM's life: built, launched, stopped, reclaimed, in that order and never back.
+//!
+//! The host chooses the slots, and Rcore checks that they are free. Each step locks the VM, checks
+//! everything, and then commits without failing.
+
+mod lifecycle;
+mod vcpu;
+
+pub use lifecycle::{
+    Progress, add_gicv, add_ram, add_vcpu, create, destroy, destroy_all, donate, launch, load,
+};
+pub use vcpu::{Online, Pending, Power, VcpuContext, VcpuId, VcpuSlot};
+
+use crate::memory::GuestMemory;
+use crate::{Error, abi};
+
+/// The VMID of the host's table.
+pub const HOST_VMID: u16 = 0;
+
+/// A VM slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct VmId(u16);
+
+impl VmId {
+    pub(crate) fn new(slot: u16) -> Self {
+        Self(slot)
+    }
+
+    /// The slot's number.
+    pub fn index(self) -> usize {
+        self.0.into()
+    }
+
+    /// A VMID goes with its slot, and is purged from every TLB before the slot is free again.
+    fn vmid(self) -> u16 {
+        self.0.wrapping_add(1)
+    }
+}
+
+/// The host's name for one VM: its slot, and above that how many VMs the slot has had. So a late
+/// call for a dead VM cannot land on the next one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct VmHandle(pub u64);
+
+impl VmHandle {
+    fn new(id: VmId, generation: u64) -> Self {
+        Self((generation << u16::BITS) | u64::from(id.0))
+    }
+
+    /// The slot that the handle names, which need not exist.
+    pub fn id(self) -> VmId {
+        VmId(self.0 as u16)
+    }
+}
+
+/// Held to make a VM, and from the last scrub until a reset, so that none is made in between.
+pub struct Admission;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    /// The host is describing and loading it.
+    Building,
+    /// It has been launched.
+    Running,
+    /// Its vCPUs are being taken away.
+    Stopping,
+    /// It has no vCPUs, and its frames are going back to the host.
+    Reclaiming,
+}
+
+/// A VM that exists.
+pub struct Vm {
+    phase: Phase,
+    memory: GuestMemory,
+    /// The slot of each vCPU, by its id.
+    vcpus: [Option<VcpuSlot>; abi::MAX_VCPUS],
+}
+
+impl Vm {
+    /// The VM's memory.
+    pub fn memory(&self) -> &GuestMemory {
+        &self.memory
+    }
+
+    /// The slot of one of its vCPUs.
+    pub fn vcpu(&self, id: VcpuId) -> Option<VcpuSlot> {
+        *self.vcpus.get(id.index())?
+    }
+}
+
+/// One VM slot.
+#[derive(Default)]
+pub struct VmInfo {
+    generation: u64,
+    vm: Option<Vm>,
+}
+
+impl VmInfo {
+    fn get(&mut self, handle: VmHandle) -> Result<&mut Vm, Error> {
+        let current = handle == VmHandle::new(handle.id(), self.generation);
+        self.vm.as_mut().filter(|_| current).ok_or(Error::NoSuchVm)
+    }
+
+    fn in_phase(&mut self, handle: VmHandle, phase: Phase) -> Result<&mut Vm, Error> {
+        Some(self.get(handle)?).filter(|vm| vm.phase == phase).ok_or(Error::WrongState)
+    }
+
+    /// The VM that `handle` names, if it has been launched and not stopped.
+    pub fn running(&mut self, handle: VmHandle) -> Result<&Vm, Error> {
+        Ok(self.in_phase(handle, Phase::Running)?)
+    }
+}

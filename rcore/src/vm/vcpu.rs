@@ -1,0 +1,119 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! A vCPU. Its registers live here, and it runs only from a start that its guest chose, on the one
+//! CPU that holds its lock.
+
+use core::num::NonZeroU16;
+
+use super::VmHandle;
+use crate::arch::state::{GuestState, Registers, SCTLR_EL1_RESET, Stage2, Start};
+use crate::arch::syndrome::Syndrome;
+use crate::arch::{bits, field, to_field};
+use crate::memory::{GuestMemory, RamRanges};
+use crate::{abi, hardware};
+
+const MPIDR_RES1: u64 = 1 << 31;
+/// As in KVM, Aff0 stays below 16, which is all that a GICv3's SGI can name.
+const MPIDR_AFF0: u64 = bits(3, 0);
+const MPIDR_AFF1: u64 = bits(15, 8);
+
+/// A vCPU slot. It is kept as its number plus one, so that a list of them is small.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct VcpuSlot(NonZeroU16);
+
+impl VcpuSlot {
+    pub(crate) fn new(slot: u16) -> Self {
+        Self(NonZeroU16::MIN.saturating_add(slot))
+    }
+
+    /// The slot's number.
+    pub fn index(self) -> usize {
+        usize::from(self.0.get()).wrapping_sub(1)
+    }
+}
+
+/// A vCPU's number within its VM.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct VcpuId(u16);
+
+impl VcpuId {
+    /// Checks an untrusted number.
+    pub fn new(id: u64) -> Option<Self> {
+        (id < abi::MAX_VCPUS as u64).then_some(Self(id as u16))
+    }
+
+    /// The vCPU that a PSCI call names.
+    pub fn from_affinity(affinity: u64) -> Option<Self> {
+        let id = (field(affinity, MPIDR_AFF1) << 4) | field(affinity, MPIDR_AFF0);
+        Self::new(id).filter(|id| id.affinity() == affinity)
+    }
+
+    /// The number.
+    pub fn index(self) -> usize {
+        self.0.into()
+    }
+
+    fn affinity(self) -> u64 {
+        to_field(self.0.into(), MPIDR_AFF0) | to_field(u64::from(self.0) >> 4, MPIDR_AFF1)
+    }
+
+    /// The vCPU's `MPIDR_EL1`.
+    pub fn mpidr(self) -> u64 {
+        MPIDR_RES1 | self.affinity()
+    }
+}
+
+/// A vCPU's power state. Only the launch and the guest's own calls change it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Power {
+    /// It cannot run.
+    Off,
+    /// It will start here when the host next runs it.
+    Starting(Start),
+    /// It has started, and cannot be started again.
+    On,
+}
+
+/// An instruction that waits for the host's answer.
+#[derive(Clone, Copy)]
+pub enum Pending {
+    /// A load or store outside RAM.
+    Mmio(Syndrome),
+    /// An access to a register that the host emulates.
+    Register(Syndrome),
+}
+
+/// What a vCPU has while it is on. The copies spare its exits the VM's lock.
+pub struct Online {
+    /// The VM's table.
+    pub stage2: Stage2,
+    /// The VM's RAM ranges.
+    pub ram: RamRanges,
+    /// What the last exit left open.
+    pub pending: Option<Pending>,
+}
+
+/// The contents of a vCPU slot.
+#[derive(Default)]
+pub struct VcpuContext {
+    /// Whose vCPU this is, unless the slot is free.
+    pub owner: Option<(VmHandle, VcpuId)>,
+    /// Present while the vCPU may run.
+    pub online: Option<Online>,
+    /// Its registers.
+    pub state: GuestState,
+}
+
+impl VcpuContext {
+    /// Resets the vCPU, to run from `start` in `memory`.
+    pub fn power_on(&mut self, start: Start, memory: &GuestMemory) {
+        self.state = GuestState { registers: Registers::at(start), ..GuestState::default() };
+        self.state.system.sctlr = SCTLR_EL1_RESET;
+        self.online = Some(Online { stage2: memory.stage2(), ram: *memory.ram(), pending: None });
+    }
+
+    /// Frees the slot. The registers go from DRAM too, where they would outlive a reset.
+    pub(super) fn wipe(&mut self) {
+        *self = Self::default();
+        hardware::clean_to_dram(self);
+    }
+}
