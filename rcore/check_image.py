@@ -17,8 +17,8 @@ ENTRIES = (
     "rcore_host_entry",
     "rcore_fault_entry",
 )
-LABEL = re.compile(r"[0-9a-f]+ <(.+)>:")
-TARGET = re.compile(r"<([^+>]+)(?:\+0x[0-9a-f]+)?>")
+LABEL = re.compile(r"([0-9a-f]+) <(.+)>:")
+TARGET = re.compile(r"([0-9a-f]+) <")
 BRANCH = re.compile(r"(bl?|b\.\w+|[ct]bn?z)\s")
 PUSH = re.compile(r"\[sp, #-(\d+)\]!")
 SUBTRACT = re.compile(r"sub\s+sp, \w+, #(0x[0-9a-f]+)(, lsl #12)?")
@@ -41,11 +41,12 @@ class Function:
 def parse(disassembly: str) -> dict[str, Function]:
     """Reads the call graph. Anything that would make it incomplete is an error."""
     functions: dict[str, Function] = {}
+    labels = [(int(start, 16), name) for start, name in LABEL.findall(disassembly)]
     name = ""
     jump_registers: set[str] = set()
     for line in disassembly.splitlines():
         if label := LABEL.fullmatch(line):
-            name = label[1]
+            name = label[2]
             functions[name] = Function()
             jump_registers.clear()
         if ":\t" not in line or not name:
@@ -63,8 +64,9 @@ def parse(disassembly: str) -> dict[str, Function]:
         elif text.startswith("blr") or (text[:3] == "br\t" and text[3:] not in jump_registers):
             raise ImageError(f"{name} makes an indirect call, which cannot be followed: {text}")
         elif BRANCH.match(text) and (target := TARGET.search(text)):
-            if target[1] != name or text.startswith("bl\t"):
-                function.callees.add(target[1])
+            _, callee = max(place for place in labels if place[0] <= int(target[1], 16))
+            if callee != name or text.startswith("bl\t"):
+                function.callees.add(callee)
     return functions
 
 

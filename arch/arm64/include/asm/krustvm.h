@@ -1,0 +1,109 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/*
+ * KrustVM's hooks in KVM. Each is called only under krustvm_enabled() or
+ * IS_ENABLED(CONFIG_KRUSTVM), so with the option off none needs a body.
+ */
+#ifndef __ASM_KRUSTVM_H
+#define __ASM_KRUSTVM_H
+
+#include <linux/mutex.h>
+#include <linux/spinlock_types.h>
+#include <asm/krustvm_mode.h>
+
+struct gic_kvm_info;
+struct krustvm_guest;
+struct kvm;
+struct kvm_vcpu;
+struct kvm_vcpu_init;
+
+struct krustvm_vm {
+#ifdef CONFIG_KRUSTVM
+	/* Serialises launch, donation and teardown. Nests inside vcpu->mutex. */
+	struct mutex lock;
+	/* Orders a vCPU's going to sleep with another's waking it. */
+	spinlock_t power_lock;
+	/* From a launch until the next reset. */
+	struct krustvm_guest *guest;
+#endif
+};
+
+struct krustvm_vcpu {
+#ifdef CONFIG_KRUSTVM
+	/* Rcore's names for this vCPU. @handle is 0 while Rcore does not have it. */
+	u64 handle;
+	u32 slot;
+	/* Rcore has turned it on since it last entered. */
+	bool woken;
+	/* The last entry: its handle, and how it ended. */
+	u64 entered;
+	int error;
+	u64 reason;
+	u64 address;
+	u64 target;
+	/* What the next entry tells Rcore about that exit. */
+	u64 answer;
+	u64 data;
+#endif
+};
+
+bool krustvm_parse_mode(const char *mode);
+bool krustvm_failed(void);
+void krustvm_note_gic(const struct gic_kvm_info *info);
+
+bool krustvm_limits_extension(long ext);
+int krustvm_check_extension(long ext);
+bool krustvm_refuses_logging(struct kvm *kvm, u64 gfn, u64 npages, u32 flags);
+bool krustvm_refuses_debug(u32 control);
+bool krustvm_refuses_features(const struct kvm_vcpu_init *init);
+
+void krustvm_init_vm(struct kvm *kvm);
+void krustvm_stop_vm(struct kvm *kvm);
+
+int krustvm_vcpu_prepare(struct kvm_vcpu *vcpu);
+void krustvm_vcpu_flush(struct kvm_vcpu *vcpu);
+int krustvm_vcpu_enter(struct kvm_vcpu *vcpu);
+int krustvm_vcpu_sync(struct kvm_vcpu *vcpu, int error);
+void krustvm_vcpu_settle(struct kvm_vcpu *vcpu);
+bool krustvm_claims_exit(struct kvm_vcpu *vcpu);
+int krustvm_handle_exit(struct kvm_vcpu *vcpu);
+u64 krustvm_gic_config(void);
+u64 krustvm_gic_vmcr(void);
+
+/*
+ * What becomes of each call to KVM's own EL2 code, which never runs under
+ * Rcore. A call that is missing from this list fails to compile.
+ */
+#define krustvm_divert(f, ...)						\
+	(krustvm_enabled() ? (unsigned long)krustvm##f(__VA_ARGS__) :	\
+			     kvm_call_hyp_mainline(f, ##__VA_ARGS__))
+
+#define krustvm__kvm_vcpu_run(vcpu)		krustvm_vcpu_enter(vcpu)
+#define krustvm__kvm_adjust_pc(vcpu)		(krustvm_vcpu_settle(vcpu), 0)
+#define krustvm__vgic_v3_get_gic_config()	krustvm_gic_config()
+#define krustvm__vgic_v3_read_vmcr()		krustvm_gic_vmcr()
+
+/* KVM's stage 2 tables are never loaded. Rcore looks after its own. */
+#define krustvm__kvm_flush_cpu_context(...)	0
+#define krustvm__kvm_flush_vm_context(...)	0
+#define krustvm__kvm_tlb_flush_vmid(...)	0
+#define krustvm__kvm_tlb_flush_vmid_ipa(...)	0
+
+/* Rcore keeps this state, and takes none of it from the host. */
+#define krustvm__kvm_enable_ssbs(...)		0
+#define krustvm__kvm_get_mdcr_el2(...)		0
+#define krustvm__kvm_timer_set_cntvoff(...)	0
+#define krustvm__vgic_v3_init_lrs(...)		0
+#define krustvm__vgic_v3_restore_aprs(...)	0
+#define krustvm__vgic_v3_save_aprs(...)		0
+#define krustvm__vgic_v3_write_vmcr(...)	0
+
+/* Only kvm-arm.mode=protected makes these. */
+#define krustvm__pkvm_cpu_set_vector(...)	0
+#define krustvm__pkvm_create_private_mapping(...) 0
+#define krustvm__pkvm_host_share_hyp(...)	0
+#define krustvm__pkvm_host_unshare_hyp(...)	0
+#define krustvm__pkvm_init(...)			0
+#define krustvm__pkvm_prot_finalize(...)	0
+#define krustvm__pkvm_vcpu_init_traps(...)	0
+
+#endif /* __ASM_KRUSTVM_H */

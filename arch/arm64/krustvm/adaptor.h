@@ -1,0 +1,98 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/*
+ * The host adaptor turns plain KVM calls into calls to Rcore. Nothing in it
+ * is trusted after the hand-over: it keeps the host well, not the guest safe.
+ */
+#ifndef __KRUSTVM_ADAPTOR_H
+#define __KRUSTVM_ADAPTOR_H
+
+#undef pr_fmt
+#define pr_fmt(fmt) "krustvm: " fmt
+
+#include <linux/kobject.h>
+#include <linux/kvm_host.h>
+#include <linux/ratelimit.h>
+#include <linux/xarray.h>
+#include <asm/krustvm.h>
+#include <krustvm/boot.h>
+#include <krustvm/host.h>
+
+#include "compat.h"
+
+#define KRUSTVM_BLOCK_PAGES	(KRUSTVM_MAX_TRANSFER >> PAGE_SHIFT)
+
+/* Reports something that a user did, or can put right, in one line. */
+#define krustvm_complain(fmt, ...)					\
+	pr_err_ratelimited("%s[%d]: " fmt "\n", current->comm,		\
+			   task_tgid_nr(current), ##__VA_ARGS__)
+
+struct krustvm_ram {
+	gfn_t base;
+	unsigned long npages;
+	/* One bit for each page that has a frame. */
+	unsigned long *present;
+};
+
+/* One life of a VM, from a launch to a reset or the end of the VM. */
+struct krustvm_guest {
+	struct kvm *kvm;
+	u64 handle;
+	int id;
+	pid_t pid;
+	unsigned int nr_vcpus;
+	u16 vcpu_slots[KRUSTVM_MAX_VCPUS];
+	unsigned int nr_ranges;
+	struct krustvm_ram ram[KRUSTVM_MAX_RAM_RANGES];
+	unsigned long ram_pages;
+	/* Charged to RLIMIT_MEMLOCK. */
+	unsigned long locked_pages;
+	/* The pinned frames, by pfn. Readers need only RCU. */
+	struct xarray frames;
+	unsigned long owned_pages;
+	struct page *batch[KRUSTVM_BLOCK_PAGES];
+
+	struct ratelimit_state touches;
+	bool its_reported;
+	struct list_head node;
+	struct kobject kobj;
+	struct rcu_head rcu;
+};
+
+/* boot.c */
+enum krustvm_state { KRUSTVM_OFF, KRUSTVM_FAILED, KRUSTVM_ACTIVE };
+
+extern enum krustvm_state krustvm_state;
+extern char krustvm_reason[];
+extern phys_addr_t krustvm_area_base, krustvm_area_size;
+extern unsigned int krustvm_nr_cpus;
+DECLARE_PER_CPU(struct krustvm_run_page *, krustvm_run_page);
+
+/* platform.c */
+const char *krustvm_describe_machine(struct krustvm_boot_info *info);
+const char *krustvm_check_cpus(void);
+
+/* call.c. These return 0 or a positive enum krustvm_error. */
+int krustvm_query(u32 function, u64 x1, struct arm_smccc_res *res);
+int krustvm_call(u32 function, u64 x1, u64 x2, u64 x3, u64 x4);
+const char *krustvm_error_name(int error);
+
+/* vm.c */
+extern struct list_head krustvm_guests;
+
+int krustvm_launch(struct kvm_vcpu *vcpu);
+struct krustvm_ram *krustvm_find_ram(struct krustvm_guest *guest, gfn_t gfn);
+
+/* memory.c */
+int krustvm_give(struct krustvm_guest *guest, gfn_t gfn, u32 function);
+bool krustvm_find_frame(struct krustvm_guest *guest, unsigned long pfn, gfn_t *gfn);
+void krustvm_unpin_all(struct krustvm_guest *guest);
+
+/* scan.c */
+int krustvm_check_backing(struct kvm_memory_slot *slot);
+int krustvm_load_slot(struct krustvm_guest *guest, struct kvm_memory_slot *slot);
+
+/* sysfs.c */
+void krustvm_sysfs_init_guest(struct krustvm_guest *guest);
+int krustvm_sysfs_add_guest(struct krustvm_guest *guest);
+
+#endif /* __KRUSTVM_ADAPTOR_H */

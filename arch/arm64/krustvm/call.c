@@ -1,0 +1,51 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* Calls to Rcore. */
+
+#include "adaptor.h"
+
+#define CREATE_TRACE_POINTS
+#include "trace.h"
+
+static int call(u32 function, u64 x1, u64 x2, u64 x3, u64 x4, struct arm_smccc_res *res)
+{
+	arm_smccc_1_1_hvc(function, x1, x2, x3, x4, res);
+	trace_krustvm_call(function, x1, x2, x3, x4, -res->a0);
+	return -res->a0;
+}
+
+int krustvm_query(u32 function, u64 x1, struct arm_smccc_res *res)
+{
+	return call(function, x1, 0, 0, 0, res);
+}
+
+int krustvm_call(u32 function, u64 x1, u64 x2, u64 x3, u64 x4)
+{
+	struct arm_smccc_res res;
+
+	return call(function, x1, x2, x3, x4, &res);
+}
+
+const char *krustvm_error_name(int error)
+{
+	static const char * const names[] = {
+		[0]				= "success",
+		[KRUSTVM_E_NOT_SUPPORTED]	= "not supported",
+		[KRUSTVM_E_UNALIGNED]		= "not page aligned",
+		[KRUSTVM_E_BAD_RANGE]		= "empty, or outside the address space",
+		[KRUSTVM_E_TOO_LARGE]		= "past a limit",
+		[KRUSTVM_E_NOT_RAM]		= "not RAM",
+		[KRUSTVM_E_NOT_OWNER]		= "not the host's memory",
+		[KRUSTVM_E_NOT_GUEST_RAM]	= "outside the guest's RAM",
+		[KRUSTVM_E_EXISTS]		= "already in use",
+		[KRUSTVM_E_NO_SUCH_VM]		= "no such VM",
+		[KRUSTVM_E_NO_SUCH_VCPU]	= "no such vCPU",
+		[KRUSTVM_E_WRONG_STATE]		= "not at this point in the VM's life",
+		[KRUSTVM_E_BUSY]		= "the vCPU is running",
+		[KRUSTVM_E_POOL_EMPTY]		= "the page-table pool is used up",
+		[KRUSTVM_E_BAD_RUN_PAGE]	= "a bad value on the run page",
+		[KRUSTVM_E_BAD_PLATFORM]	= "a machine that it cannot protect",
+		[KRUSTVM_E_AREA_TOO_SMALL]	= "its area is too small; raise krustvm.reserve=",
+	};
+
+	return error >= 0 && error < ARRAY_SIZE(names) ? names[error] : "an unknown error";
+}

@@ -1,0 +1,75 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* What a protected VM cannot have: hidden where the VMM asks first, and refused where it does not. */
+
+#include "adaptor.h"
+
+bool krustvm_limits_extension(long ext)
+{
+	switch (ext) {
+	case KVM_CAP_ARM_EL1_32BIT:
+	case KVM_CAP_ARM_INJECT_SERROR_ESR:
+	case KVM_CAP_ARM_MTE:
+	case KVM_CAP_ARM_PMU_V3:
+	case KVM_CAP_ARM_PTRAUTH_ADDRESS:
+	case KVM_CAP_ARM_PTRAUTH_GENERIC:
+	case KVM_CAP_ARM_SVE:
+	case KVM_CAP_ARM_SYSTEM_SUSPEND:
+	case KVM_CAP_ARM_VM_IPA_SIZE:
+	case KVM_CAP_PTP_KVM:
+	case KVM_CAP_SET_GUEST_DEBUG:
+	case KVM_CAP_SET_GUEST_DEBUG2:
+	case KVM_CAP_STEAL_TIME:
+		return true;
+	default:
+		return false;
+	}
+}
+
+int krustvm_check_extension(long ext)
+{
+	return ext == KVM_CAP_ARM_VM_IPA_SIZE ? KRUSTVM_GUEST_ADDRESS_BITS : 0;
+}
+
+bool krustvm_refuses_features(const struct kvm_vcpu_init *init)
+{
+	if (!(init->features[0] & ~(BIT(KVM_ARM_VCPU_POWER_OFF) | BIT(KVM_ARM_VCPU_PSCI_0_2))))
+		return false;
+
+	krustvm_complain("a protected VM has no PMU, SVE, pointer authentication or AArch32; %s",
+			 "start it without them");
+	return true;
+}
+
+bool krustvm_refuses_debug(u32 control)
+{
+	if (!(control & KVM_GUESTDBG_ENABLE))
+		return false;
+
+	krustvm_complain("the host cannot debug a protected VM; boot with kvm-arm.mode=nvhe for it");
+	return true;
+}
+
+/* Dirty logging of RAM is how a migration or a snapshot begins. */
+bool krustvm_refuses_logging(struct kvm *kvm, u64 gfn, u64 npages, u32 flags)
+{
+	struct krustvm_guest *guest;
+	bool in_ram = false;
+	unsigned int i;
+
+	if (!(flags & KVM_MEM_LOG_DIRTY_PAGES))
+		return false;
+
+	/* The VM's lock would nest the wrong way round with kvm->slots_lock. */
+	rcu_read_lock();
+	list_for_each_entry_rcu(guest, &krustvm_guests, node) {
+		for (i = 0; guest->kvm == kvm && i < guest->nr_ranges; i++)
+			in_ram |= gfn < guest->ram[i].base + guest->ram[i].npages &&
+				  guest->ram[i].base < gfn + npages;
+	}
+	rcu_read_unlock();
+
+	if (in_ram)
+		krustvm_complain("a protected VM cannot be migrated or saved, as the host %s",
+				 "cannot read it; shut it down and start it on the other host");
+	return in_ram;
+}

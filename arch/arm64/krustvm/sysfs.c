@@ -1,0 +1,134 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* /sys/kernel/krustvm, as docs/host-interface.md describes it. */
+
+#include "adaptor.h"
+
+#include <linux/sysfs.h>
+
+static struct kobject *vms_kobj;
+
+#define ATTRIBUTE(name, fmt, ...)							\
+static ssize_t name##_show(struct kobject *kobj, struct kobj_attribute *attr, char *buf)\
+{											\
+	return sysfs_emit(buf, fmt "\n", ##__VA_ARGS__);				\
+}											\
+static struct kobj_attribute name##_attr = __ATTR_RO(name)
+
+static struct arm_smccc_res ask(u32 function)
+{
+	struct arm_smccc_res res;
+
+	krustvm_query(function, 0, &res);
+	return res;
+}
+
+static unsigned int version_part(unsigned int shift)
+{
+	return (u16)(ask(KRUSTVM_CALL_INFO).a1 >> shift);
+}
+
+static unsigned long count_guests(void)
+{
+	struct krustvm_guest *guest;
+	unsigned long count = 0;
+
+	rcu_read_lock();
+	list_for_each_entry_rcu(guest, &krustvm_guests, node)
+		count++;
+	rcu_read_unlock();
+	return count;
+}
+
+static const char * const state_names[] = {
+	[KRUSTVM_OFF]		= "off",
+	[KRUSTVM_FAILED]	= "failed",
+	[KRUSTVM_ACTIVE]	= "active",
+};
+
+ATTRIBUTE(state, "%s", state_names[krustvm_state]);
+ATTRIBUTE(reason, "%s", krustvm_reason);
+
+static struct attribute *always_attrs[] = { &state_attr.attr, &reason_attr.attr, NULL };
+
+ATTRIBUTE(version, "%u.%u.%u", version_part(32), version_part(16), version_part(0));
+ATTRIBUTE(cpus, "%u", krustvm_nr_cpus);
+ATTRIBUTE(dma_protected, "0");
+ATTRIBUTE(reserved_bytes, "%llu", krustvm_area_size);
+ATTRIBUTE(pool_bytes, "%lu", ask(KRUSTVM_CALL_POOL_INFO).a1);
+ATTRIBUTE(pool_free_bytes, "%lu", ask(KRUSTVM_CALL_POOL_INFO).a2);
+ATTRIBUTE(vm_slots, "%lu", ask(KRUSTVM_CALL_INFO).a2);
+ATTRIBUTE(vm_slots_free, "%lu", ask(KRUSTVM_CALL_INFO).a2 - count_guests());
+
+static struct attribute *active_attrs[] = {
+	&version_attr.attr,
+	&cpus_attr.attr,
+	&dma_protected_attr.attr,
+	&reserved_bytes_attr.attr,
+	&pool_bytes_attr.attr,
+	&pool_free_bytes_attr.attr,
+	&vm_slots_attr.attr,
+	&vm_slots_free_attr.attr,
+	NULL
+};
+
+static struct krustvm_guest *to_guest(struct kobject *kobj)
+{
+	return container_of(kobj, struct krustvm_guest, kobj);
+}
+
+ATTRIBUTE(kind, "protected");
+ATTRIBUTE(pid, "%d", to_guest(kobj)->pid);
+ATTRIBUTE(vcpus, "%u", to_guest(kobj)->nr_vcpus);
+ATTRIBUTE(pages, "%lu", READ_ONCE(to_guest(kobj)->owned_pages));
+ATTRIBUTE(ram_bytes, "%lu", to_guest(kobj)->ram_pages << PAGE_SHIFT);
+
+static struct attribute *guest_attrs[] = {
+	&kind_attr.attr,
+	&pid_attr.attr,
+	&vcpus_attr.attr,
+	&pages_attr.attr,
+	&ram_bytes_attr.attr,
+	NULL
+};
+ATTRIBUTE_GROUPS(guest);
+
+static void free_guest(struct rcu_head *rcu)
+{
+	kfree(container_of(rcu, struct krustvm_guest, rcu));
+}
+
+static void release_guest(struct kobject *kobj)
+{
+	call_rcu(&to_guest(kobj)->rcu, free_guest);
+}
+
+static const struct kobj_type guest_type = {
+	.release	= release_guest,
+	.sysfs_ops	= &kobj_sysfs_ops,
+	.default_groups	= guest_groups,
+};
+
+/* From here on, the last kobject_put() frees @guest. */
+void krustvm_sysfs_init_guest(struct krustvm_guest *guest)
+{
+	kobject_init(&guest->kobj, &guest_type);
+}
+
+int krustvm_sysfs_add_guest(struct krustvm_guest *guest)
+{
+	return vms_kobj ? kobject_add(&guest->kobj, vms_kobj, "%d", guest->id) : 0;
+}
+
+static int __init krustvm_sysfs_init(void)
+{
+	static const struct attribute_group always = { .attrs = always_attrs };
+	static const struct attribute_group active = { .attrs = active_attrs };
+	struct kobject *root = kobject_create_and_add("krustvm", kernel_kobj);
+	int ret = root ? sysfs_create_group(root, &always) : -ENOMEM;
+
+	if (ret || !krustvm_enabled())
+		return ret;
+	vms_kobj = kobject_create_and_add("vms", root);
+	return vms_kobj ? sysfs_create_group(root, &active) : -ENOMEM;
+}
+fs_initcall_sync(krustvm_sysfs_init);

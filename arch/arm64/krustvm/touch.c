@@ -1,0 +1,121 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * The host has touched a page that is not its own, and Rcore has turned that
+ * into an external abort. The host and the guest both survive it.
+ */
+
+#include "adaptor.h"
+
+#include <linux/extable.h>
+#include <asm/extable.h>
+#include <asm/system_misc.h>
+
+/* Rcore reports its own panic with the same abort. */
+static void check_for_panic(void)
+{
+	struct krustvm_run_page *page;
+	struct krustvm_panic *report;
+	unsigned int cpu;
+
+	for_each_possible_cpu(cpu) {
+		page = per_cpu(krustvm_run_page, cpu);
+		if (!page)
+			continue;
+		report = &page->panic;
+		switch (report->kind) {
+		case KRUSTVM_PANIC_BUG:
+			panic("Rcore panic on CPU %u at %.*s:%llu", cpu, (int)sizeof(report->file),
+			      report->file, report->line);
+		case KRUSTVM_PANIC_EXCEPTION:
+			panic("Rcore panic on CPU %u: exception class 0x%llx at rcore.elf+0x%llx",
+			      cpu, report->class, report->offset);
+		case KRUSTVM_PANIC_STACK:
+			panic("Rcore panic on CPU %u: stack overflow at rcore.elf+0x%llx", cpu,
+			      report->offset);
+		}
+	}
+}
+
+/* Finds the frame that stage 1 maps at @address, unless it has just gone. */
+static bool translate(unsigned long address, phys_addr_t *frame)
+{
+	unsigned long flags;
+	u64 par;
+
+	local_irq_save(flags);
+	asm volatile("at s1e1r, %0" : : "r" (address));
+	isb();
+	par = read_sysreg_par();
+	local_irq_restore(flags);
+
+	*frame = par & GENMASK_ULL(47, PAGE_SHIFT);
+	return !(par & SYS_PAR_EL1_F);
+}
+
+static void report_guest_page(struct krustvm_guest *guest, gpa_t gpa, const char *access)
+{
+	struct kvm_vcpu *vcpu = kvm_get_running_vcpu();
+
+	/* Most guests start their ITS whether they need it or not, so this is no alarm. */
+	if (vcpu && vcpu->kvm == guest->kvm) {
+		if (!guest->its_reported)
+			pr_info("VM %d: its ITS has private memory at 0x%llx, so MSIs %s\n",
+				guest->id, gpa, "will not work without the KrustVM driver");
+		guest->its_reported = true;
+	} else if (__ratelimit(&guest->touches)) {
+		pr_warn("VM %d: host %s private guest address 0x%llx in %s[%d]; %s\n", guest->id,
+			access, gpa, current->comm, task_tgid_nr(current),
+			task_tgid_nr(current) == guest->pid ?
+			"does the guest have the KrustVM driver?" :
+			"a protected VM cannot be inspected, dumped or merged");
+	}
+}
+
+static void report(phys_addr_t address, const char *access)
+{
+	struct krustvm_guest *guest;
+	bool found = false;
+	gfn_t gfn;
+
+	rcu_read_lock();
+	list_for_each_entry_rcu(guest, &krustvm_guests, node) {
+		found = krustvm_find_frame(guest, PHYS_PFN(address), &gfn);
+		if (found) {
+			report_guest_page(guest, gfn_to_gpa(gfn) + offset_in_page(address), access);
+			break;
+		}
+	}
+	rcu_read_unlock();
+
+	if (!found)
+		pr_warn_ratelimited("host %s 0x%llx in %s[%d], which Rcore keeps from it\n", access,
+				    address, current->comm, task_tgid_nr(current));
+}
+
+/* Returns true if the abort is dealt with. This runs in any context, and never sleeps. */
+bool krustvm_handle_sea(unsigned long far, unsigned long esr, struct pt_regs *regs)
+{
+	phys_addr_t frame;
+	bool mapped;
+
+	if (!krustvm_enabled() || !(esr & KRUSTVM_ESR_INJECTED))
+		return false;
+	check_for_panic();
+
+	mapped = translate(far, &frame);
+	if (mapped)
+		report(frame + offset_in_page(far), esr & ESR_ELx_WNR ? "wrote" : "read");
+
+	if (user_mode(regs)) {
+		arm64_notify_die("access to a protected VM's memory", regs, SIGBUS, BUS_OBJERR,
+				 untagged_addr(far), esr & ~KRUSTVM_ESR_INJECTED);
+		return true;
+	}
+	if (ESR_ELx_EC(esr) != ESR_ELx_EC_DABT_CUR)
+		return false;
+	if (fixup_exception(regs))
+		return true;
+
+	/* This code cannot take a fault, so it runs again, on the sink page if need be. */
+	return !mapped || krustvm_call(KRUSTVM_CALL_SINK, frame, 0, 0, 0) != KRUSTVM_E_BAD_RANGE;
+}

@@ -1,0 +1,287 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * A VM's life. Rcore hears of a VM when its first vCPU is about to run, and
+ * everything that the guest could later run out of is set aside then.
+ */
+
+#include "adaptor.h"
+
+#include <linux/idr.h>
+#include <linux/mm.h>
+#include <linux/sched/signal.h>
+
+/* Every guest that may own frames. Readers need only RCU. */
+LIST_HEAD(krustvm_guests);
+static DEFINE_SPINLOCK(guests_lock);
+
+static DEFINE_IDA(vm_slots);
+static DEFINE_IDA(vcpu_slots);
+
+#define for_each_slot(slot, kvm)				\
+	for (slot = krustvm_next_slot(kvm, 0); slot;		\
+	     slot = krustvm_next_slot(kvm, slot->base_gfn + slot->npages))
+
+static bool is_ram(const struct kvm_memory_slot *slot)
+{
+	return !(slot->flags & (KVM_MEM_READONLY | KVM_MEMSLOT_INVALID));
+}
+
+void krustvm_init_vm(struct kvm *kvm)
+{
+	mutex_init(&kvm->arch.krustvm.lock);
+	spin_lock_init(&kvm->arch.krustvm.power_lock);
+}
+
+struct krustvm_ram *krustvm_find_ram(struct krustvm_guest *guest, gfn_t gfn)
+{
+	unsigned int i;
+
+	for (i = 0; i < guest->nr_ranges; i++) {
+		if (gfn - guest->ram[i].base < guest->ram[i].npages)
+			return &guest->ram[i];
+	}
+	return NULL;
+}
+
+/* For a refusal that the adaptor's own checks should have ruled out. */
+static int unexpected(const char *step, int error)
+{
+	if (error)
+		krustvm_complain("Rcore refused to %s: %s", step, krustvm_error_name(error));
+	return error ? -EIO : 0;
+}
+
+static int take_slot(struct ida *slots, unsigned int count, const char *kind)
+{
+	int slot = ida_alloc_max(slots, count - 1, GFP_KERNEL);
+
+	if (slot == -ENOSPC)
+		krustvm_complain("all %u %s slots are in use; stop another VM", count, kind);
+	return slot;
+}
+
+/* The writable slots become the RAM ranges, joined where they touch. */
+static int collect_ram(struct krustvm_guest *guest)
+{
+	struct krustvm_ram *ram = NULL;
+	struct kvm_memory_slot *slot;
+	int ret;
+
+	for_each_slot(slot, guest->kvm) {
+		if (!is_ram(slot))
+			continue;
+		ret = krustvm_check_backing(slot);
+		if (ret)
+			return ret;
+		if (!ram || ram->base + ram->npages != slot->base_gfn) {
+			if (guest->nr_ranges == KRUSTVM_MAX_RAM_RANGES) {
+				krustvm_complain("RAM is in more than %d pieces; use fewer slots",
+						 KRUSTVM_MAX_RAM_RANGES);
+				return -E2BIG;
+			}
+			ram = &guest->ram[guest->nr_ranges++];
+			ram->base = slot->base_gfn;
+		}
+		ram->npages += slot->npages;
+		guest->ram_pages += slot->npages;
+	}
+	return 0;
+}
+
+static int lock_memory(struct krustvm_guest *guest)
+{
+	int ret = account_locked_vm(guest->kvm->mm, guest->ram_pages, true);
+
+	if (ret)
+		krustvm_complain("protected RAM is locked, and %lu KiB is over the limit of %lu KiB; %s",
+				 guest->ram_pages << (PAGE_SHIFT - 10), rlimit(RLIMIT_MEMLOCK) >> 10,
+				 "raise it with ulimit -l");
+	else
+		guest->locked_pages = guest->ram_pages;
+	return ret;
+}
+
+static int add_ram(struct krustvm_guest *guest, struct krustvm_ram *ram)
+{
+	int error = krustvm_call(KRUSTVM_CALL_VM_RAM, guest->handle, gfn_to_gpa(ram->base),
+				 ram->npages << PAGE_SHIFT, 0);
+
+	if (error == KRUSTVM_E_POOL_EMPTY) {
+		krustvm_complain("the page-table pool cannot map %lu MiB more; %s",
+				 guest->ram_pages >> (20 - PAGE_SHIFT),
+				 "stop another VM, or boot with a larger krustvm.reserve=");
+		return -ENOSPC;
+	}
+	if (error)
+		return unexpected("add RAM", error);
+
+	ram->present = kvcalloc(BITS_TO_LONGS(ram->npages), sizeof(long), GFP_KERNEL_ACCOUNT);
+	return ram->present ? 0 : -ENOMEM;
+}
+
+static int add_vcpu(struct krustvm_guest *guest, struct kvm_vcpu *vcpu, unsigned int nr_slots)
+{
+	int slot = take_slot(&vcpu_slots, nr_slots, "vCPU");
+	int error;
+
+	if (slot < 0)
+		return slot;
+	guest->vcpu_slots[guest->nr_vcpus++] = slot;
+	vcpu->arch.krustvm.slot = slot;
+
+	/* A thread of the slot's last VM may be finding out that it has gone. */
+	do {
+		error = krustvm_call(KRUSTVM_CALL_VM_VCPU, guest->handle, vcpu->vcpu_id, slot, 0);
+	} while (error == KRUSTVM_E_BUSY);
+	return unexpected("add a vCPU", error);
+}
+
+static int add_gicv(struct krustvm_guest *guest)
+{
+	struct vgic_dist *vgic = &guest->kvm->arch.vgic;
+
+	if (!irqchip_in_kernel(guest->kvm) || vgic->vgic_model != KVM_DEV_TYPE_ARM_VGIC_V2)
+		return 0;
+	return unexpected("map the GICv2's CPU interface",
+			  krustvm_call(KRUSTVM_CALL_VM_GICV, guest->handle, vgic->vgic_cpu_base, 0, 0));
+}
+
+/* Describes the VM to Rcore. */
+static int create(struct krustvm_guest *guest)
+{
+	struct arm_smccc_res info, res;
+	struct kvm_vcpu *vcpu;
+	unsigned long i;
+	int ret;
+
+	krustvm_query(KRUSTVM_CALL_INFO, 0, &info);
+	guest->id = take_slot(&vm_slots, info.a2, "VM");
+	if (guest->id < 0)
+		return guest->id;
+	ret = unexpected("make a VM", krustvm_query(KRUSTVM_CALL_VM_CREATE, guest->id, &res));
+	if (ret)
+		return ret;
+	guest->handle = res.a1;
+
+	spin_lock(&guests_lock);
+	list_add_rcu(&guest->node, &krustvm_guests);
+	spin_unlock(&guests_lock);
+
+	for (i = 0; i < guest->nr_ranges; i++) {
+		ret = add_ram(guest, &guest->ram[i]);
+		if (ret)
+			return ret;
+	}
+	kvm_for_each_vcpu(i, vcpu, guest->kvm) {
+		ret = add_vcpu(guest, vcpu, info.a3);
+		if (ret)
+			return ret;
+	}
+	return add_gicv(guest) ?: krustvm_sysfs_add_guest(guest);
+}
+
+static int build(struct krustvm_guest *guest, struct kvm_vcpu *boot)
+{
+	unsigned long pc = *vcpu_pc(boot);
+	struct kvm_memory_slot *slot;
+	int ret = collect_ram(guest);
+
+	if (ret)
+		return ret;
+	if (!krustvm_find_ram(guest, gpa_to_gfn(pc))) {
+		krustvm_complain("a protected VM cannot start at 0x%lx, outside its RAM; %s", pc,
+				 "use -kernel, not firmware in flash or a saved state");
+		return -ENOEXEC;
+	}
+	ret = lock_memory(guest) ?: create(guest);
+	if (ret)
+		return ret;
+
+	for_each_slot(slot, guest->kvm) {
+		ret = is_ram(slot) ? krustvm_load_slot(guest, slot) : 0;
+		if (ret)
+			return ret;
+	}
+	return unexpected("launch a VM", krustvm_call(KRUSTVM_CALL_VM_LAUNCH, guest->handle,
+						      boot->vcpu_id, pc, vcpu_get_reg(boot, 0)));
+}
+
+/* Undoes as much of build() as was done. */
+static void destroy(struct krustvm_guest *guest)
+{
+	struct arm_smccc_res res;
+	unsigned int i;
+
+	if (guest->handle) {
+		/* This fails only if Rcore has already ended the VM, before a host reset. */
+		while (!krustvm_query(KRUSTVM_CALL_VM_DESTROY, guest->handle, &res) && res.a1)
+			cond_resched();
+		krustvm_unpin_all(guest);
+
+		spin_lock(&guests_lock);
+		list_del_rcu(&guest->node);
+		spin_unlock(&guests_lock);
+	}
+	kobject_del(&guest->kobj);
+	for (i = 0; i < guest->nr_vcpus; i++)
+		ida_free(&vcpu_slots, guest->vcpu_slots[i]);
+	if (guest->id >= 0)
+		ida_free(&vm_slots, guest->id);
+	for (i = 0; i < guest->nr_ranges; i++)
+		kvfree(guest->ram[i].present);
+	account_locked_vm(guest->kvm->mm, guest->locked_pages, false);
+	kobject_put(&guest->kobj);
+}
+
+/* Launches the VM from @boot's registers. The caller holds the VM's lock. */
+int krustvm_launch(struct kvm_vcpu *boot)
+{
+	struct krustvm_guest *guest = kzalloc(sizeof(*guest), GFP_KERNEL_ACCOUNT);
+	struct kvm *kvm = boot->kvm;
+	unsigned int i;
+	int idx, ret;
+
+	BUILD_BUG_ON(KVM_MAX_VCPUS > KRUSTVM_MAX_VCPUS);
+	if (!guest)
+		return -ENOMEM;
+	guest->kvm = kvm;
+	guest->id = -1;
+	guest->pid = task_tgid_nr(current);
+	xa_init_flags(&guest->frames, XA_FLAGS_ACCOUNT);
+	ratelimit_default_init(&guest->touches);
+	krustvm_sysfs_init_guest(guest);
+
+	idx = srcu_read_lock(&kvm->srcu);
+	ret = build(guest, boot);
+	srcu_read_unlock(&kvm->srcu, idx);
+	if (ret) {
+		destroy(guest);
+		return ret;
+	}
+
+	kvm->arch.krustvm.guest = guest;
+	for (i = 0; i < guest->nr_vcpus; i++) {
+		/* Publishes the slot. Pairs with krustvm_vcpu_flush(). */
+		smp_store_release(&kvm_get_vcpu(kvm, i)->arch.krustvm.handle, guest->handle);
+	}
+	return 0;
+}
+
+/* Ends the VM's present life, if it has one. Its RAM is the VMM's again, and zeroed. */
+void krustvm_stop_vm(struct kvm *kvm)
+{
+	struct krustvm_vm *vm = &kvm->arch.krustvm;
+	struct kvm_vcpu *vcpu;
+	unsigned long i;
+
+	mutex_lock(&vm->lock);
+	if (vm->guest) {
+		kvm_for_each_vcpu(i, vcpu, kvm)
+			WRITE_ONCE(vcpu->arch.krustvm.handle, 0);
+		/* Rcore waits for the vCPUs that are running. */
+		kvm_make_all_cpus_request(kvm, KVM_REQ_IRQ_PENDING);
+		destroy(vm->guest);
+		vm->guest = NULL;
+	}
+	mutex_unlock(&vm->lock);
+}
