@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness.guest import Guest, GuestError
+from tools.lab.guest import Guest, GuestError
 from tools.common import CHECKOUT, Error
 from tools.lab import Host, HostError, Options, faults
 

@@ -12,7 +12,7 @@ from typing import Self, TypeVar
 
 from tools.common import Error
 from tools.common.process import tail
-from tools.lab import Host, HostError, Result
+from tools.lab.host import Host, HostError, Result
 
 _T = TypeVar("_T")
 _PROMPT = "guest# "
