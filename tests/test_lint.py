@@ -45,11 +45,21 @@ def test_clippy_on_the_command():
     passes(cargo.command("clippy", "--locked", "--all-targets", "--", "-D", "warnings"))
 
 
-def test_checkpatch():
+@pytest.mark.parametrize(
+    ("pattern", "exceptions"),
+    [
+        pytest.param(r"^(?!bindings/).*\.[ch]$", (), id="sources"),
+        # bindgen reads these without the kernel's static_assert, so they use C's own keyword.
+        pytest.param(r"^bindings/.*\.h$", ("--ignore", "CAMELCASE"), id="bindings"),
+    ],
+)
+def test_checkpatch(pattern, exceptions):
     apt.need("checkpatch.pl", ["perl"])
     tree = Spec().pristine().path
-    options = ("--strict", "--no-tree", "--terse", "--show-types", "--file")
-    passes(run("perl", tree / "scripts/checkpatch.pl", *options, *files(r"\.[ch]$")))
+    options = ("--strict", "--no-tree", "--terse", "--show-types", *exceptions, "--file")
+    # In a git repository, checkpatch would leave a cache file behind.
+    checkpatch = ("env", "GIT_DIR=/nonexistent", "perl", tree / "scripts/checkpatch.pl")
+    passes(run(*checkpatch, *options, *files(pattern)))
 
 
 def test_shellcheck():

@@ -67,6 +67,10 @@ extern phys_addr_t krustvm_area_base, krustvm_area_size;
 extern unsigned int krustvm_nr_cpus;
 DECLARE_PER_CPU(struct krustvm_run_page *, krustvm_run_page);
 
+/* image.S */
+extern struct krustvm_image krustvm_image;
+extern char krustvm_image_end[];
+
 /* platform.c */
 const char *krustvm_describe_machine(struct krustvm_boot_info *info);
 const char *krustvm_check_cpus(void);

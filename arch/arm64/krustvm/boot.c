@@ -22,7 +22,7 @@ phys_addr_t krustvm_area_base __ro_after_init;
 phys_addr_t krustvm_area_size __ro_after_init;
 unsigned int krustvm_nr_cpus __ro_after_init;
 
-static const char *other_mode __initdata;
+static const char *other_mode;
 static phys_addr_t wanted_size __initdata;
 static char failing_step[16] __initdata;
 
@@ -144,8 +144,6 @@ static void __init join_cpu(void *image)
 
 static void __init start_rcore(void)
 {
-	extern struct krustvm_image krustvm_image;
-	extern char krustvm_image_end[];
 	struct krustvm_image *image = &krustvm_image;
 	size_t file_size = krustvm_image_end - (char *)image;
 	void *area = __va(krustvm_area_base);

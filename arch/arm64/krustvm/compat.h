@@ -44,7 +44,8 @@ static inline struct kvm_memory_slot *krustvm_next_slot(struct kvm *kvm, gfn_t g
 	int bucket;
 
 	kvm_for_each_memslot(slot, bucket, kvm_memslots(kvm)) {
-		if (slot->base_gfn + slot->npages > gfn && (!next || slot->base_gfn < next->base_gfn))
+		if (slot->base_gfn + slot->npages > gfn &&
+		    (!next || slot->base_gfn < next->base_gfn))
 			next = slot;
 	}
 	return next;

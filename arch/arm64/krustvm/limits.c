@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* What a protected VM cannot have: hidden where the VMM asks first, and refused where it does not. */
+/* What a protected VM cannot have: hidden if the VMM asks first, and refused if it does not. */
 
 #include "adaptor.h"
 
@@ -45,7 +45,8 @@ bool krustvm_refuses_debug(u32 control)
 	if (!(control & KVM_GUESTDBG_ENABLE))
 		return false;
 
-	krustvm_complain("the host cannot debug a protected VM; boot with kvm-arm.mode=nvhe for it");
+	krustvm_complain("the host cannot debug a protected VM; %s",
+			 "boot with kvm-arm.mode=nvhe for it");
 	return true;
 }
 

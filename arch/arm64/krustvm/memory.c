@@ -75,7 +75,8 @@ static int give_run(struct krustvm_guest *guest, u32 function, gfn_t gfn, unsign
 		return ret;
 	if (ret == -EBUSY || error == KRUSTVM_E_NOT_OWNER)
 		krustvm_complain("the page for guest address 0x%llx is already a protected VM's; %s",
-				 gfn_to_gpa(gfn), "give each VM and each slot memory of its own");
+				 gfn_to_gpa(gfn),
+				 "give each VM and each slot memory of its own");
 	else
 		krustvm_complain("Rcore refused the page for guest address 0x%llx: %s",
 				 gfn_to_gpa(gfn), krustvm_error_name(error));
@@ -173,6 +174,7 @@ int krustvm_give(struct krustvm_guest *guest, gfn_t gfn, u32 function)
 	ret = ram ? give_around(guest, function, ram, gfn) : -EFAULT;
 	if (ret == -EFAULT)
 		krustvm_complain("guest address 0x%llx has no memory that can be pinned; %s",
-				 gfn_to_gpa(gfn), "keep RAM mapped, and give hugetlbfs enough pages");
+				 gfn_to_gpa(gfn),
+				 "keep RAM mapped, and give hugetlbfs enough pages");
 	return ret;
 }

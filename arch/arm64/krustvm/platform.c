@@ -89,7 +89,7 @@ static const char * __init describe_ram(struct krustvm_boot_info *info)
 			continue;
 		if (!bank || bank->base + bank->size != start) {
 			if (info->nr_banks == KRUSTVM_MAX_BANKS)
-				return "RAM is in more than " __stringify(KRUSTVM_MAX_BANKS) " pieces";
+				return "RAM is in over " __stringify(KRUSTVM_MAX_BANKS) " pieces";
 			bank = &info->banks[info->nr_banks++];
 			bank->base = start;
 		}

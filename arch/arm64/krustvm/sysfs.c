@@ -10,7 +10,7 @@ static struct kobject *vms_kobj;
 #define ATTRIBUTE(name, fmt, ...)							\
 static ssize_t name##_show(struct kobject *kobj, struct kobj_attribute *attr, char *buf)\
 {											\
-	return sysfs_emit(buf, fmt "\n", ##__VA_ARGS__);				\
+	return sysfs_emit(buf, fmt "\n", __VA_ARGS__);				\
 }											\
 static struct kobj_attribute name##_attr = __ATTR_RO(name)
 
@@ -52,7 +52,7 @@ static struct attribute *always_attrs[] = { &state_attr.attr, &reason_attr.attr,
 
 ATTRIBUTE(version, "%u.%u.%u", version_part(32), version_part(16), version_part(0));
 ATTRIBUTE(cpus, "%u", krustvm_nr_cpus);
-ATTRIBUTE(dma_protected, "0");
+ATTRIBUTE(dma_protected, "%d", false);
 ATTRIBUTE(reserved_bytes, "%llu", krustvm_area_size);
 ATTRIBUTE(pool_bytes, "%lu", ask(KRUSTVM_CALL_POOL_INFO).a1);
 ATTRIBUTE(pool_free_bytes, "%lu", ask(KRUSTVM_CALL_POOL_INFO).a2);
@@ -76,7 +76,7 @@ static struct krustvm_guest *to_guest(struct kobject *kobj)
 	return container_of(kobj, struct krustvm_guest, kobj);
 }
 
-ATTRIBUTE(kind, "protected");
+ATTRIBUTE(kind, "%s", "protected");
 ATTRIBUTE(pid, "%d", to_guest(kobj)->pid);
 ATTRIBUTE(vcpus, "%u", to_guest(kobj)->nr_vcpus);
 ATTRIBUTE(pages, "%lu", READ_ONCE(to_guest(kobj)->owned_pages));

@@ -17,13 +17,13 @@ static DEFINE_SPINLOCK(guests_lock);
 static DEFINE_IDA(vm_slots);
 static DEFINE_IDA(vcpu_slots);
 
-#define for_each_slot(slot, kvm)				\
-	for (slot = krustvm_next_slot(kvm, 0); slot;		\
-	     slot = krustvm_next_slot(kvm, slot->base_gfn + slot->npages))
-
-static bool is_ram(const struct kvm_memory_slot *slot)
+/* The writable slot that follows @slot in guest addresses, or the first if @slot is NULL. */
+static struct kvm_memory_slot *next_ram_slot(struct kvm *kvm, struct kvm_memory_slot *slot)
 {
-	return !(slot->flags & (KVM_MEM_READONLY | KVM_MEMSLOT_INVALID));
+	do {
+		slot = krustvm_next_slot(kvm, slot ? slot->base_gfn + slot->npages : 0);
+	} while (slot && (slot->flags & (KVM_MEM_READONLY | KVM_MEMSLOT_INVALID)));
+	return slot;
 }
 
 void krustvm_init_vm(struct kvm *kvm)
@@ -63,13 +63,11 @@ static int take_slot(struct ida *slots, unsigned int count, const char *kind)
 /* The writable slots become the RAM ranges, joined where they touch. */
 static int collect_ram(struct krustvm_guest *guest)
 {
+	struct kvm_memory_slot *slot = NULL;
 	struct krustvm_ram *ram = NULL;
-	struct kvm_memory_slot *slot;
 	int ret;
 
-	for_each_slot(slot, guest->kvm) {
-		if (!is_ram(slot))
-			continue;
+	while ((slot = next_ram_slot(guest->kvm, slot))) {
 		ret = krustvm_check_backing(slot);
 		if (ret)
 			return ret;
@@ -93,9 +91,9 @@ static int lock_memory(struct krustvm_guest *guest)
 	int ret = account_locked_vm(guest->kvm->mm, guest->ram_pages, true);
 
 	if (ret)
-		krustvm_complain("protected RAM is locked, and %lu KiB is over the limit of %lu KiB; %s",
-				 guest->ram_pages << (PAGE_SHIFT - 10), rlimit(RLIMIT_MEMLOCK) >> 10,
-				 "raise it with ulimit -l");
+		krustvm_complain("locking %lu KiB of protected RAM would pass the %lu KiB limit; %s",
+				 guest->ram_pages << (PAGE_SHIFT - 10),
+				 rlimit(RLIMIT_MEMLOCK) >> 10, "raise it with ulimit -l");
 	else
 		guest->locked_pages = guest->ram_pages;
 	return ret;
@@ -143,7 +141,8 @@ static int add_gicv(struct krustvm_guest *guest)
 	if (!irqchip_in_kernel(guest->kvm) || vgic->vgic_model != KVM_DEV_TYPE_ARM_VGIC_V2)
 		return 0;
 	return unexpected("map the GICv2's CPU interface",
-			  krustvm_call(KRUSTVM_CALL_VM_GICV, guest->handle, vgic->vgic_cpu_base, 0, 0));
+			  krustvm_call(KRUSTVM_CALL_VM_GICV, guest->handle,
+				       vgic->vgic_cpu_base, 0, 0));
 }
 
 /* Describes the VM to Rcore. */
@@ -183,7 +182,7 @@ static int create(struct krustvm_guest *guest)
 static int build(struct krustvm_guest *guest, struct kvm_vcpu *boot)
 {
 	unsigned long pc = *vcpu_pc(boot);
-	struct kvm_memory_slot *slot;
+	struct kvm_memory_slot *slot = NULL;
 	int ret = collect_ram(guest);
 
 	if (ret)
@@ -197,8 +196,8 @@ static int build(struct krustvm_guest *guest, struct kvm_vcpu *boot)
 	if (ret)
 		return ret;
 
-	for_each_slot(slot, guest->kvm) {
-		ret = is_ram(slot) ? krustvm_load_slot(guest, slot) : 0;
+	while ((slot = next_ram_slot(guest->kvm, slot))) {
+		ret = krustvm_load_slot(guest, slot);
 		if (ret)
 			return ret;
 	}
