@@ -92,7 +92,12 @@ void __init krustvm_reserve(void)
 		return;
 	}
 	if (!is_hyp_mode_available()) {
-		fail("the kernel was not started at EL2; turn virtualization on in the firmware");
+		/* This is no error, since every guest that runs this kernel comes here. */
+		strscpy(krustvm_reason,
+			"the kernel was not started at EL2; turn virtualization on in the firmware",
+			sizeof(krustvm_reason));
+		krustvm_state = KRUSTVM_FAILED;
+		pr_info("KVM stays off: %s\n", krustvm_reason);
 		return;
 	}
 	if (is_kernel_in_hyp_mode()) {
