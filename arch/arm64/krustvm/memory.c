@@ -74,8 +74,8 @@ static int give_run(struct krustvm_guest *guest, u32 function, gfn_t gfn, unsign
 	if (ret == -ENOMEM)
 		return ret;
 	if (ret == -EBUSY || error == KRUSTVM_E_NOT_OWNER)
-		krustvm_complain("the page for guest address 0x%llx is already a protected VM's; %s",
-				 gfn_to_gpa(gfn),
+		krustvm_complain("the page for guest address 0x%llx is already %s; %s",
+				 gfn_to_gpa(gfn), "a protected VM's",
 				 "give each VM and each slot memory of its own");
 	else
 		krustvm_complain("Rcore refused the page for guest address 0x%llx: %s",

@@ -91,9 +91,9 @@ static int lock_memory(struct krustvm_guest *guest)
 	int ret = account_locked_vm(guest->kvm->mm, guest->ram_pages, true);
 
 	if (ret)
-		krustvm_complain("locking %lu KiB of protected RAM would pass the %lu KiB limit; %s",
+		krustvm_complain("locking %lu KiB of protected RAM would pass the %lu KiB %s",
 				 guest->ram_pages << (PAGE_SHIFT - 10),
-				 rlimit(RLIMIT_MEMLOCK) >> 10, "raise it with ulimit -l");
+				 rlimit(RLIMIT_MEMLOCK) >> 10, "limit; raise it with ulimit -l");
 	else
 		guest->locked_pages = guest->ram_pages;
 	return ret;
