@@ -7,6 +7,7 @@ from linux import hooks, source
 from tools.common import sync
 
 KRUSTVM_DIR = "arch/arm64/krustvm/"
+_OFF_TARGET = (KRUSTVM_DIR + "rcore/model/", KRUSTVM_DIR + "rcore/tests/")
 
 
 def rcore_files(checkout: Path, prefix: str = "") -> dict[str, sync.Content]:
@@ -20,9 +21,10 @@ def rcore_files(checkout: Path, prefix: str = "") -> dict[str, sync.Content]:
 
 def changes(checkout: Path, pristine: Path) -> dict[str, sync.Content]:
     """Lists every file in which the patched tree differs from `pristine`. It writes nothing."""
+    rcore = rcore_files(checkout, KRUSTVM_DIR)
     return {
         **sync.listing(checkout / "arch", "arch/"),
-        **rcore_files(checkout, KRUSTVM_DIR),
+        **{name: file for name, file in rcore.items() if not name.startswith(_OFF_TARGET)},
         **hooks.place(hooks.parse((checkout / "linux/hooks.toml").read_text()), pristine),
     }
 
