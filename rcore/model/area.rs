@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! The Rcore area. It is real memory, because Rcore keeps Rust values in it.
+
+use std::alloc::{self, Layout};
+use std::ops::Range;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::{CACHE_LINE, PAGE};
+
+/// RAM starts with junk, and this junk reads as valid descriptors.
+const JUNK: u8 = 0xa7;
+
+pub struct AreaMemory {
+    pub range: Range<u64>,
+    /// The memory as the CPUs see it, through their caches.
+    memory: *mut u8,
+    /// What DRAM holds, from the first time that the caches are written back.
+    dram: Mutex<Vec<u64>>,
+}
+
+// SAFETY: this owns the allocation. Words are reached atomically, and Rcore locks the rest.
+unsafe impl Send for AreaMemory {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for AreaMemory {}
+
+impl AreaMemory {
+    pub fn new(range: Range<u64>) -> Self {
+        let layout = layout(&range);
+        assert_ne!(layout.size(), 0);
+        // SAFETY: the size is not zero.
+        let memory = unsafe { alloc::alloc(layout) };
+        assert!(!memory.is_null());
+        // SAFETY: this is the whole of the new allocation.
+        unsafe { memory.write_bytes(JUNK, layout.size()) };
+        Self { range, memory, dram: Mutex::default() }
+    }
+
+    pub fn pointer(&self, address: u64) -> *mut u8 {
+        assert!((self.range.start..=self.range.end).contains(&address), "EL2 used {address:#x}");
+        self.memory.wrapping_add((address - self.range.start) as usize)
+    }
+
+    pub fn address_of(&self, pointer: *const u8) -> u64 {
+        let offset = pointer.addr().wrapping_sub(self.memory.addr());
+        assert!(offset < layout(&self.range).size(), "{pointer:?} is outside the Rcore area");
+        self.range.start + offset as u64
+    }
+
+    fn word(&self, address: u64) -> &AtomicU64 {
+        assert!(address.is_multiple_of(8) && address < self.range.end, "EL2 used {address:#x}");
+        // SAFETY: the word is aligned and inside the allocation, which lives as long as `self`.
+        unsafe { AtomicU64::from_ptr(self.pointer(address).cast()) }
+    }
+
+    pub fn load(&self, address: u64) -> u64 {
+        self.word(address).load(Ordering::Relaxed)
+    }
+
+    pub fn store(&self, address: u64, value: u64) {
+        self.word(address).store(value, Ordering::Relaxed);
+    }
+
+    /// A copy of the words in `range`. No CPU may be changing them.
+    pub fn copy(&self, range: Range<u64>) -> Vec<u64> {
+        let count = (self.pointer(range.end).addr() - self.pointer(range.start).addr()) / 8;
+        let mut words = vec![0u64; count];
+        // SAFETY: `pointer` checked both ends, and `words` is new and of that size.
+        unsafe { self.pointer(range.start).copy_to(words.as_mut_ptr().cast(), count * 8) };
+        words
+    }
+
+    pub fn write_back(&self) {
+        *self.dram.lock().unwrap() = self.copy(self.range.clone());
+    }
+
+    pub fn clean(&self, range: Range<u64>) {
+        let lines = range.start & !(CACHE_LINE - 1)..range.end.next_multiple_of(CACHE_LINE);
+        let first = (lines.start - self.range.start) as usize / 8;
+        let mut dram = self.dram.lock().unwrap();
+        if !dram.is_empty() {
+            let words = self.copy(lines);
+            dram[first..][..words.len()].copy_from_slice(&words);
+        }
+    }
+
+    pub fn dram_holds(&self, word: u64) -> bool {
+        self.dram.lock().unwrap().contains(&word)
+    }
+}
+
+impl Drop for AreaMemory {
+    fn drop(&mut self) {
+        // SAFETY: `new` allocated this, with the same layout.
+        unsafe { alloc::dealloc(self.memory, layout(&self.range)) };
+    }
+}
+
+fn layout(range: &Range<u64>) -> Layout {
+    Layout::from_size_align((range.end - range.start) as usize, PAGE as usize).unwrap()
+}

@@ -1,0 +1,204 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! One machine, as a test sees it. Each test has its own, and any thread can be any of its CPUs.
+
+use std::cell::RefCell;
+use std::ops::Range;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use super::area::AreaMemory;
+use super::firmware::Firmware;
+use super::mmu::Mmu;
+use super::ram::Ram;
+use super::rules::Rules;
+use super::{Access, Defect, FirmwareCall, Mapping, Processor, Violation};
+use crate::arch::state::{Registers, Stage2};
+use crate::arch::syndrome::Syndrome;
+
+/// What the machine is made of.
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub banks: Vec<Range<u64>>,
+    pub area: Range<u64>,
+    pub mpidrs: Vec<u64>,
+    /// `ID_AA64MMFR0_EL1.PARange`.
+    pub pa_range: u64,
+    pub wide_vmid: bool,
+}
+
+/// What Rcore has done to generic memory so far.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Work {
+    pub bytes_zeroed: u64,
+    pub bytes_cleaned: u64,
+}
+
+/// Everything that changes. Its lock makes each step of the hardware atomic.
+pub(super) struct State {
+    pub area: Arc<AreaMemory>,
+    pub ram: Ram,
+    pub mmu: Mmu,
+    pub cpus: Vec<Processor>,
+    pub firmware: Firmware,
+    pub rules: Rules,
+    pub work: Work,
+}
+
+pub struct Machine {
+    pub config: Config,
+    pub(super) area: Arc<AreaMemory>,
+    state: Mutex<State>,
+}
+
+/// Unwinds out of a firmware call that does not return.
+pub(super) struct PowerLost;
+
+thread_local! {
+    static CURRENT: RefCell<Option<(Arc<Machine>, usize)>> = const { RefCell::new(None) };
+}
+
+/// Runs `action` with the machine and the CPU that this thread is.
+pub(super) fn current<T>(action: impl FnOnce(&Machine, usize) -> T) -> T {
+    CURRENT.with_borrow(|current| {
+        let (machine, cpu) = current.as_ref().expect("Rcore was called outside Machine::at_el2");
+        action(machine, *cpu)
+    })
+}
+
+impl Machine {
+    /// A machine with every CPU on, and no stage 2.
+    pub fn new(config: Config) -> Arc<Self> {
+        let area = Arc::new(AreaMemory::new(config.area.clone()));
+        let state = Mutex::new(State {
+            area: area.clone(),
+            ram: Ram::default(),
+            mmu: Mmu::new(&config, area.clone()),
+            cpus: config.mpidrs.iter().map(|_| Processor::default()).collect(),
+            firmware: Firmware::new(&config.mpidrs),
+            rules: Rules::default(),
+            work: Work::default(),
+        });
+        Arc::new(Self { config, area, state })
+    }
+
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+        // The first panic is the one to report.
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Runs `code` at EL2 on `cpu`. Returns `None` if the firmware took the CPU's power away.
+    pub fn at_el2<T>(self: &Arc<Self>, cpu: usize, code: impl FnOnce() -> T) -> Option<T> {
+        assert!(self.state().firmware.is_on(cpu), "CPU {cpu} is off");
+        let outer = CURRENT.replace(Some((self.clone(), cpu)));
+        let result = panic::catch_unwind(AssertUnwindSafe(code));
+        CURRENT.set(outer);
+        let value = match result {
+            Ok(value) => value,
+            Err(cause) if cause.is::<PowerLost>() => return None,
+            Err(cause) => panic::resume_unwind(cause),
+        };
+        let state = &mut *self.state();
+        assert!(state.cpus[cpu].world.is_none(), "the host got a CPU with a guest loaded");
+        state.rules.check(state.mmu.check_published(cpu));
+        Some(value)
+    }
+
+    /// Runs one instruction of the host's. A fault is returned, and not delivered to Rcore.
+    pub fn access(
+        &self,
+        cpu: usize,
+        access: Access,
+        registers: &mut Registers,
+    ) -> Result<(), Syndrome> {
+        let mut state = self.state();
+        assert!(state.firmware.is_on(cpu) && state.cpus[cpu].world.is_none(), "CPU {cpu} is busy");
+        state.access(cpu, &access, registers)
+    }
+
+    /// Looks at or changes a CPU's state.
+    pub fn processor<T>(&self, cpu: usize, action: impl FnOnce(&mut Processor) -> T) -> T {
+        action(&mut self.state().cpus[cpu])
+    }
+
+    /// Breaks the hardware from now on. Violations are then noted, and no longer fail the test.
+    pub fn inject(&self, defect: Defect) {
+        self.state().rules.defects.insert(defect);
+    }
+
+    pub fn is_broken(&self) -> bool {
+        !self.state().rules.defects.is_empty()
+    }
+
+    pub fn has_seen(&self, violation: Violation) -> bool {
+        self.state().rules.violations.contains(&violation)
+    }
+
+    pub fn work(&self) -> Work {
+        self.state().work
+    }
+
+    /// Evicts every line of the data cache, as pressure on it may at any time.
+    pub fn evict_caches(&self) {
+        self.state().ram.clean_and_invalidate(0..u64::MAX);
+        self.area.write_back();
+    }
+
+    /// Whether an aligned word anywhere in DRAM, the Rcore area included, has this value.
+    pub fn dram_holds(&self, word: u64) -> bool {
+        self.state().ram.dram_holds(word) || self.area.dram_holds(word)
+    }
+
+    /// A copy of part of the Rcore area. No CPU may be at EL2.
+    pub fn copy_area(&self, range: Range<u64>) -> Vec<u64> {
+        self.area.copy(range)
+    }
+
+    /// Holds a table to the rules before any CPU has used it, and returns its VMID.
+    pub fn watch(&self, stage2: Stage2) -> u16 {
+        self.state().mmu.watch(stage2)
+    }
+
+    /// The VMIDs of every table that has been used or watched.
+    pub fn vmids(&self) -> Vec<u16> {
+        self.state().mmu.vmids()
+    }
+
+    /// The VMID that a CPU runs under, if its stage 2 is on.
+    pub fn loaded_vmid(&self, cpu: usize) -> Option<u16> {
+        self.state().mmu.loaded(cpu)
+    }
+
+    /// The block or page that maps `address`.
+    pub fn walk(&self, vmid: u16, address: u64) -> Option<Mapping> {
+        self.state().mmu.walk(vmid, address).ok()
+    }
+
+    /// All that a table maps, in order and with neighbours joined.
+    pub fn mappings(&self, vmid: u16) -> Vec<Mapping> {
+        self.state().mmu.mappings(vmid)
+    }
+
+    /// The number of tables that hang from a root.
+    pub fn tables(&self, vmid: u16) -> usize {
+        self.state().mmu.tables(vmid)
+    }
+
+    /// Whether any TLB may hold a descriptor that has left its table.
+    pub fn holds_stale_entries(&self) -> bool {
+        self.state().mmu.holds_stale_entries()
+    }
+
+    pub fn wake_entry(&self) -> u64 {
+        self.config.area.start + 0x800
+    }
+
+    /// The calls that have reached the firmware since this was last asked.
+    pub fn take_firmware_calls(&self) -> Vec<FirmwareCall> {
+        std::mem::take(&mut self.state().firmware.calls)
+    }
+
+    /// Has the firmware start or wake a CPU, at EL2. Returns its PC and x0.
+    pub fn power_up(&self, cpu: usize) -> Option<(u64, u64)> {
+        self.state().firmware.power_up(cpu)
+    }
+}

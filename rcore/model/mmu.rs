@@ -1,0 +1,299 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! The TLBs, and the rules for changing a table that they may have cached.
+//!
+//! A CPU may cache any valid descriptor of a VMID that it has loaded, without ever using it. So each
+//! TLB is taken to hold them all: what the tables say now, and every descriptor that has left them
+//! since the last invalidation. Only the second kind needs storing, and it wins every look-up.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::area::AreaMemory;
+use super::walker::{self, Entry, Mapping, PERMISSIONS, Place, Regime};
+use super::{Config, PAGE, Violation, overlap};
+use crate::arch::state::Stage2;
+
+/// A set of CPUs, one bit each.
+type Cpus = u64;
+
+/// A descriptor that is no longer in its table.
+struct Stale {
+    holders: Cpus,
+    place: Place,
+    descriptor: u64,
+}
+
+/// A VMID's table.
+struct Space {
+    regime: Regime,
+    /// The CPUs that may have cached some of it.
+    exposed: Cpus,
+}
+
+/// Everything that a walk from some known root reaches.
+#[derive(Default)]
+struct Reachable {
+    /// Each table, with the place of its first descriptor.
+    tables: BTreeMap<u64, Place>,
+    /// How many blocks or pages lead to each (address, size).
+    leaves: HashMap<(u64, u64), u32>,
+}
+
+impl Reachable {
+    fn add(&mut self, place: Place, entry: Entry) -> Result<(), Violation> {
+        match entry {
+            Entry::Table(table) if self.tables.insert(table, place.below()).is_some() => {
+                return Err(Violation::FreedTableReachable);
+            }
+            Entry::Leaf(leaf) => *self.leaves.entry((leaf.output, leaf.size)).or_default() += 1,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn remove(&mut self, entry: Entry) {
+        match entry {
+            Entry::Table(table) => drop(self.tables.remove(&table)),
+            Entry::Leaf(leaf) => *self.leaves.get_mut(&(leaf.output, leaf.size)).unwrap() -= 1,
+            Entry::Invalid => {}
+        }
+    }
+}
+
+pub struct Mmu {
+    memory: Arc<AreaMemory>,
+    pa_range: u64,
+    wide_vmid: bool,
+    spaces: BTreeMap<u16, Space>,
+    reachable: Reachable,
+    /// The VMID in each CPU's `VTTBR_EL2`, once its stage 2 is on.
+    loaded: Vec<Option<u16>>,
+    stale_leaves: Vec<Stale>,
+    stale_links: Vec<Stale>,
+    /// The stage 1 entries: (CPU, VMID, virtual page) to intermediate page.
+    stage1: BTreeMap<(usize, u16, u64), u64>,
+    /// Pages that a CPU has written since its last barrier, and that CPU.
+    unpublished: BTreeMap<u64, usize>,
+}
+
+impl Mmu {
+    pub fn new(config: &Config, memory: Arc<AreaMemory>) -> Self {
+        assert!(config.mpidrs.len() <= Cpus::BITS as usize);
+        Self {
+            memory,
+            pa_range: config.pa_range,
+            wide_vmid: config.wide_vmid,
+            spaces: BTreeMap::new(),
+            reachable: Reachable::default(),
+            loaded: vec![None; config.mpidrs.len()],
+            stale_leaves: Vec::new(),
+            stale_links: Vec::new(),
+            stage1: BTreeMap::new(),
+            unpublished: BTreeMap::new(),
+        }
+    }
+
+    /// Holds a table to the rules from now on, and returns its VMID.
+    pub fn watch(&mut self, stage2: Stage2) -> u16 {
+        let regime = Regime::new(stage2, self.pa_range, self.wide_vmid);
+        if let Some(space) = self.spaces.get(&regime.vmid) {
+            assert_eq!(space.regime, regime, "two tables have one VMID");
+            return regime.vmid;
+        }
+        self.spaces.insert(regime.vmid, Space { regime, exposed: 0 });
+        for (table, first) in regime.root_tables() {
+            assert!(self.reachable.tables.insert(table, first).is_none(), "a root is shared");
+            walker::visit_table(&self.memory, table, first, &mut |place, _, entry| {
+                self.reachable.add(place, entry).expect("a table is linked twice");
+            });
+        }
+        regime.vmid
+    }
+
+    /// Sets a CPU's `VTCR_EL2` and `VTTBR_EL2`, or turns its stage 2 off.
+    pub fn select(&mut self, cpu: usize, stage2: Option<Stage2>) {
+        self.loaded[cpu] = stage2.map(|stage2| self.watch(stage2));
+        if let Some(vmid) = self.loaded[cpu] {
+            self.spaces.get_mut(&vmid).unwrap().exposed |= 1 << cpu;
+        }
+    }
+
+    pub fn loaded(&self, cpu: usize) -> Option<u16> {
+        self.loaded[cpu]
+    }
+
+    /// A store from EL2. It takes effect even if it breaks a rule.
+    pub fn store(&mut self, cpu: usize, address: u64, new: u64) -> Result<(), Violation> {
+        let (page, old) = (address & !(PAGE - 1), self.memory.load(address));
+        self.memory.store(address, new);
+        let cached =
+            |link: &Stale| Entry::decode(link.descriptor, link.place) == Entry::Table(page);
+        let mut result =
+            fail_if(self.stale_links.iter().any(cached), Violation::FreedTableReachable);
+        if let Some(first) = self.reachable.tables.get(&page).filter(|_| old != new) {
+            let place = first.nth(address % PAGE / 8);
+            self.unlink(place, old);
+            result = result.and(self.link(place, new));
+        }
+        self.unpublished.insert(page, cpu);
+        result
+    }
+
+    fn unlink(&mut self, place: Place, descriptor: u64) {
+        let holders = self.spaces[&place.vmid].exposed;
+        walker::visit_descriptor(
+            &self.memory,
+            descriptor,
+            place,
+            &mut |place, descriptor, entry| {
+                self.reachable.remove(entry);
+                let stale = match entry {
+                    Entry::Table(_) => &mut self.stale_links,
+                    _ => &mut self.stale_leaves,
+                };
+                stale.extend((holders != 0).then_some(Stale { holders, place, descriptor }));
+            },
+        );
+    }
+
+    fn link(&mut self, place: Place, descriptor: u64) -> Result<(), Violation> {
+        if Entry::decode(descriptor, place) == Entry::Invalid {
+            // The pool keeps its free list in invalid descriptors that are not zero.
+            return fail_if(descriptor != 0, Violation::FreedTableReachable);
+        }
+        let conflicts = |stale: &Stale| {
+            let same = stale.place == place && (stale.descriptor ^ descriptor) & !PERMISSIONS == 0;
+            stale.place.vmid == place.vmid
+                && overlap(&stale.place.inputs(), &place.inputs())
+                && !same
+        };
+        let mut result = fail_if(self.stale().any(conflicts), Violation::BreakBeforeMake);
+        walker::visit_descriptor(&self.memory, descriptor, place, &mut |place, _, entry| {
+            let early = matches!(entry, Entry::Table(at) if self.unpublished.contains_key(&at));
+            let added = self.reachable.add(place, entry);
+            result = result.and(added).and(fail_if(early, Violation::UnpublishedTable));
+        });
+        result
+    }
+
+    fn stale(&self) -> impl Iterator<Item = &Stale> {
+        self.stale_leaves.iter().chain(&self.stale_links)
+    }
+
+    pub fn holds_stale_entries(&self) -> bool {
+        self.stale().next().is_some()
+    }
+
+    /// A `DSB` on `cpu`.
+    pub fn publish(&mut self, cpu: usize) {
+        self.unpublished.retain(|_, writer| *writer != cpu);
+    }
+
+    /// Checks that `cpu` may leave EL2: an `ERET` does not complete its stores.
+    pub fn check_published(&self, cpu: usize) -> Result<(), Violation> {
+        let mut written = self.unpublished.iter().filter(|&(_, &writer)| writer == cpu);
+        let linked = written.any(|(page, _)| self.reachable.tables.contains_key(page));
+        fail_if(linked, Violation::UnpublishedTable)
+    }
+
+    /// `TLBI VMALLS12E1`, on `cpus`.
+    pub fn invalidate(&mut self, cpus: Cpus, vmid: u16) {
+        for list in [&mut self.stale_leaves, &mut self.stale_links] {
+            list.retain_mut(|stale| {
+                stale.holders &= if stale.place.vmid == vmid { !cpus } else { Cpus::MAX };
+                stale.holders != 0
+            });
+        }
+        self.invalidate_stage1(cpus, vmid);
+        // A CPU that has the table loaded fills its TLB again at once.
+        let running = (0..).zip(&self.loaded).filter(|&(_, &loaded)| loaded == Some(vmid));
+        let running = running.fold(0, |set: Cpus, (cpu, _)| set | 1 << cpu);
+        if let Some(space) = self.spaces.get_mut(&vmid) {
+            space.exposed = (space.exposed & !cpus) | running;
+        }
+    }
+
+    /// `TLBI VMALLE1`, on `cpus`.
+    pub fn invalidate_stage1(&mut self, cpus: Cpus, vmid: u16) {
+        self.stage1.retain(|&(cpu, tag, _), _| tag != vmid || cpus >> cpu & 1 == 0);
+    }
+
+    /// `TLBI ALLE1`.
+    pub fn invalidate_all(&mut self, cpu: usize) {
+        for vmid in self.vmids() {
+            self.invalidate(1 << cpu, vmid);
+        }
+    }
+
+    /// Stage 1, where EL1's own table leads from `address` to `intended`. vCPUs of one VM share a
+    /// VMID, and may use the same ASID for different tables.
+    pub fn translate_stage1(&mut self, cpu: usize, address: u64, intended: u64) -> u64 {
+        let tag = (cpu, self.loaded[cpu].unwrap_or(0), address / PAGE);
+        *self.stage1.entry(tag).or_insert(intended / PAGE) * PAGE + address % PAGE
+    }
+
+    /// Stage 2, as `cpu` sees it under `vmid`.
+    pub fn translate(&self, cpu: usize, vmid: u16, input: u64) -> Result<Mapping, u64> {
+        let regime = self.spaces[&vmid].regime;
+        let held = self.stale().filter(|stale| stale.holders >> cpu & 1 != 0);
+        held.filter(|stale| stale.place.vmid == vmid && stale.place.inputs().contains(&input))
+            .find_map(|stale| {
+                regime.resume(&self.memory, stale.descriptor, stale.place, input).ok()
+            })
+            .map_or_else(|| self.walk(vmid, input), Ok)
+    }
+
+    /// Stage 2, as the tables have it.
+    pub fn walk(&self, vmid: u16, input: u64) -> Result<Mapping, u64> {
+        self.spaces[&vmid].regime.walk(&self.memory, input)
+    }
+
+    /// Whether any table or TLB leads to any of `frames`.
+    pub fn reaches(&self, frames: &Range<u64>) -> bool {
+        let in_table = (1..=3).map(walker::span).any(|size| {
+            let mut outputs = (frames.start & !(size - 1)..frames.end).step_by(size as usize);
+            outputs.any(|at| self.reachable.leaves.get(&(at, size)).is_some_and(|&uses| uses != 0))
+        });
+        let leads_there = |stale: &Stale| match Entry::decode(stale.descriptor, stale.place) {
+            Entry::Leaf(leaf) => overlap(&leaf.outputs(), frames),
+            _ => false,
+        };
+        in_table || self.stale_leaves.iter().any(leads_there)
+    }
+
+    pub fn vmids(&self) -> Vec<u16> {
+        self.spaces.keys().copied().collect()
+    }
+
+    /// The number of tables that hang from a root.
+    pub fn tables(&self, vmid: u16) -> usize {
+        let all = self.reachable.tables.values().filter(|place| place.vmid == vmid).count();
+        all - self.spaces[&vmid].regime.root_tables().count()
+    }
+
+    /// All that a table maps, with neighbours joined.
+    pub fn mappings(&self, vmid: u16) -> Vec<Mapping> {
+        let mut runs: Vec<Mapping> = Vec::new();
+        for (table, first) in self.spaces[&vmid].regime.root_tables() {
+            walker::visit_table(&self.memory, table, first, &mut |_, _, entry| {
+                let Entry::Leaf(leaf) = entry else { return };
+                let next = |run: &Mapping| Mapping {
+                    input: run.inputs().end,
+                    output: run.outputs().end,
+                    size: leaf.size,
+                    ..*run
+                };
+                match runs.last_mut() {
+                    Some(run) if next(run) == leaf => run.size += leaf.size,
+                    _ => runs.push(leaf),
+                }
+            });
+        }
+        runs
+    }
+}
+
+fn fail_if(broken: bool, violation: Violation) -> Result<(), Violation> {
+    if broken { Err(violation) } else { Ok(()) }
+}

@@ -1,0 +1,200 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! A model of the hardware, which stands in for `src/hardware` on the development machine.
+//!
+//! Wherever the architecture leaves a choice, it takes the one that hurts most: TLBs hold all that
+//! they ever could, and caches write nothing back until told to. It shares no constant with the code
+//! under test, so that a wrong bit there cannot cancel out here.
+//!
+//! This file is what Rcore calls. [`Machine`] is what a test calls.
+
+#![allow(
+    missing_docs,
+    clippy::arithmetic_side_effects,
+    clippy::expect_used,
+    clippy::indexing_slicing,
+    clippy::unwrap_used
+)]
+
+mod access;
+mod area;
+mod cpu;
+mod firmware;
+mod guest;
+mod interleave;
+mod machine;
+mod mmu;
+mod ram;
+mod rules;
+mod walker;
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+pub use access::Access;
+pub use cpu::{Cpu, Processor};
+pub use firmware::{FirmwareCall, POWER_DOWN};
+pub use guest::{Op, register_trap, trap};
+pub use interleave::{Event, interleave};
+pub use machine::{Config, Machine, Work};
+pub use rules::{Defect, Violation};
+pub use walker::Mapping;
+
+use crate::arch::address::Frames;
+use crate::arch::state::Stage2;
+use interleave::notify;
+use machine::{State, current};
+
+const PAGE: u64 = 0x1000;
+const CACHE_LINE: u64 = 64;
+const WINDOW_SIZE: u64 = 2 << 20;
+
+/// Changes the machine's state in one step, and then lets the rest of the machine act.
+fn step<T>(event: Event, change: impl FnOnce(&mut State, usize) -> T) -> T {
+    let result = current(|machine, cpu| change(&mut machine.state(), cpu));
+    notify(event);
+    result
+}
+
+/// A pointer to an address in the Rcore area.
+pub fn pointer(address: u64) -> *mut u8 {
+    current(|machine, _| machine.area.pointer(address))
+}
+
+/// Reads a word that the MMU or the host may also use.
+///
+/// # Safety
+///
+/// No reference points to `address`.
+pub unsafe fn load(address: u64) -> u64 {
+    let value = current(|machine, _| machine.area.load(address));
+    notify(Event::Load(address));
+    value
+}
+
+/// Writes a word that the MMU or the host may also use.
+///
+/// # Safety
+///
+/// As for [`load`].
+pub unsafe fn store(address: u64, value: u64) {
+    step(Event::Store(address), |state, cpu| {
+        let result = state.mmu.store(cpu, address, value);
+        state.rules.check(result);
+    });
+}
+
+/// Makes this CPU's earlier writes visible to every walk.
+pub fn publish_tables() {
+    step(Event::Publish, |state, cpu| {
+        if !state.rules.has(Defect::NoBarrier) {
+            state.mmu.publish(cpu);
+        }
+    });
+}
+
+/// Removes everything that any CPU has cached under the VMID of `target`.
+pub fn invalidate_tlbs(target: Stage2) {
+    step(Event::InvalidateTlbs, |state, cpu| {
+        state.mmu.publish(cpu);
+        let vmid = state.mmu.watch(target);
+        let vmid = if state.rules.has(Defect::InvalidationOfWrongVmid) { !vmid } else { vmid };
+        let cpus = if state.rules.has(Defect::LocalInvalidation) { 1 << cpu } else { u64::MAX };
+        if !state.rules.has(Defect::NoInvalidation) {
+            state.mmu.invalidate(cpus, vmid);
+        }
+    });
+}
+
+/// Empties every CPU's instruction cache.
+pub fn invalidate_instruction_caches() {
+    step(Event::InvalidateInstructions, |state, _| {
+        if !state.rules.has(Defect::NoInstructionInvalidation) {
+            state.cpus.iter_mut().for_each(|cpu| cpu.instructions.clear());
+        }
+    });
+}
+
+/// Makes DRAM hold what `value`, which is in the Rcore area, now does.
+pub fn clean_to_dram<T>(value: &T) {
+    step(Event::Clean, |state, _| {
+        let start = state.area.address_of(std::ptr::from_ref(value).cast());
+        if !state.rules.has(Defect::NoClean) {
+            state.area.clean(start..start + size_of::<T>() as u64);
+        }
+    });
+}
+
+/// Where the firmware must start a CPU. It is in the image, at the start of the area.
+pub fn wake_entry() -> u64 {
+    current(|machine, _| machine.wake_entry())
+}
+
+/// Calls the firmware. If the CPU loses power, this unwinds to [`Machine::at_el2`].
+pub fn call_firmware(function: u32, arguments: [u64; 3]) -> [u64; 4] {
+    let call = FirmwareCall { function, arguments };
+    step(Event::Firmware, |state, cpu| state.call_firmware(cpu, call))
+        .unwrap_or_else(|| std::panic::resume_unwind(Box::new(machine::PowerLost)))
+}
+
+/// Frames that are mapped for this CPU alone, until this is dropped.
+pub struct Window {
+    frames: Range<u64>,
+    this_cpu: PhantomData<*mut ()>,
+}
+
+impl Window {
+    /// Maps `frames`.
+    ///
+    /// # Safety
+    ///
+    /// The frames are RAM outside the Rcore area, 2 MiB at most, and this CPU has no other window.
+    pub unsafe fn open(frames: Frames) -> Self {
+        let frames = frames.start()..frames.end();
+        current(|machine, cpu| {
+            let Config { banks, area, .. } = &machine.config;
+            let ram = banks.iter().any(|bank| bank.start <= frames.start && frames.end <= bank.end);
+            assert!(ram && !overlap(&frames, area), "a window onto {frames:x?}");
+            assert!(frames.end - frames.start <= WINDOW_SIZE, "{frames:x?} overflows the window");
+            let was_open = std::mem::replace(&mut machine.state().cpus[cpu].window_open, true);
+            assert!(!was_open, "two windows on one CPU");
+        });
+        Self { frames, this_cpu: PhantomData }
+    }
+
+    /// Zeroes the frames, as far as the cache.
+    pub fn zero(&self) {
+        step(Event::Zero, |state, _| {
+            let reachable = state.mmu.reaches(&self.frames);
+            state.rules.check(if reachable {
+                Err(Violation::ScrubOfReachableFrame)
+            } else {
+                Ok(())
+            });
+            state.work.bytes_zeroed += self.frames.end - self.frames.start;
+            if !state.rules.has(Defect::NoZeroing) {
+                state.ram.zero(self.frames.clone());
+            }
+        });
+    }
+
+    /// Writes the frames to DRAM, and drops them from the data cache.
+    pub fn clean_and_invalidate(&self) {
+        step(Event::Clean, |state, _| {
+            state.work.bytes_cleaned += self.frames.end - self.frames.start;
+            if !state.rules.has(Defect::NoClean) {
+                state.ram.clean_and_invalidate(self.frames.clone());
+            }
+        });
+    }
+}
+
+impl Drop for Window {
+    fn drop(&mut self) {
+        current(|machine, cpu| machine.state().cpus[cpu].window_open = false);
+    }
+}
+
+/// Whether two ranges have an address in common.
+pub fn overlap(one: &Range<u64>, other: &Range<u64>) -> bool {
+    one.start < other.end && other.start < one.end
+}

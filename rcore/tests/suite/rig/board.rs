@@ -1,0 +1,128 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! Machines to boot on, and what a kernel would tell Rcore about them.
+
+use std::ops::Range;
+
+use krustvm::hardware::Config;
+
+use super::{BLOCK, GIB, MIB, PAGE, Rig, abi};
+
+/// Where RAM starts on [`Board::small`].
+pub const RAM: u64 = 0x4000_0000;
+/// The start of 32 MiB that are the host's to give away, on [`Board::small`] and [`Board::pi4`].
+pub const FRAME: u64 = RAM + 16 * MIB;
+/// A device that is hidden from the host, on every board.
+pub const DEBUG_FRAMES: u64 = 0xff85_0000;
+/// The Pi's GICV frames.
+pub const GICV: u64 = 0xff84_6000;
+
+#[derive(Clone, Debug)]
+pub struct Board {
+    pub config: Config,
+    pub flags: u64,
+    pub gicv: Option<u64>,
+    pub hidden: Vec<Range<u64>>,
+}
+
+impl Board {
+    /// 128 MiB, four CPUs, a GICv3, PSCI and 8-bit VMIDs. The area is off the 2 MiB bounds.
+    pub fn small() -> Self {
+        Self {
+            config: Config {
+                banks: vec![span(RAM, 128 * MIB)],
+                area: span(RAM + 97 * MIB, 2 * MIB),
+                mpidrs: vec![0, 1, 0x100, 0x101],
+                pa_range: 2,
+                wide_vmid: false,
+            },
+            flags: abi::BOOT_PSCI | abi::BOOT_GICV3,
+            gicv: None,
+            hidden: vec![span(DEBUG_FRAMES, 16 * PAGE)],
+        }
+    }
+
+    /// A 4 GiB Raspberry Pi 4: a hole for the GPU, a GICv2, 44 address bits and no PSCI.
+    pub fn pi4() -> Self {
+        let mut board = Self { flags: 0, gicv: Some(GICV), ..Self::small() };
+        board.config.banks = vec![0..0x3b40_0000, RAM..0xfc00_0000];
+        board.config.area = span(0xf000_0000, 24 * MIB);
+        board.config.pa_range = 4;
+        board
+    }
+
+    /// 5 GiB, most of it at the very top of 48 address bits, and 16-bit VMIDs.
+    pub fn server() -> Self {
+        let mut board = Self::small();
+        board.config.banks = vec![span(RAM, GIB), (1 << 48) - 4 * GIB..1 << 48];
+        board.config.area = span((1 << 48) - 3 * GIB, 32 * MIB);
+        (board.config.pa_range, board.config.wide_vmid) = (5, true);
+        board
+    }
+
+    /// Many small banks above 4 GiB, off every bound, some of them in one 2 MiB block.
+    pub fn scattered() -> Self {
+        let mut board = Self::small();
+        let crumbs = (0..24).map(|n| span(4 * GIB + PAGE + n * 171 * PAGE, (1 + n * 7) * PAGE));
+        let across_a_gib = span(6 * GIB - BLOCK - PAGE, 2 * BLOCK + 3 * PAGE);
+        board.config.area = span(1 << 40, 2 * MIB);
+        board.config.banks = crumbs.chain([across_a_gib, span(1 << 40, 3 * MIB)]).collect();
+        board.config.pa_range = 3;
+        board
+    }
+
+    pub fn all() -> [Self; 4] {
+        [Self::small(), Self::pi4(), Self::server(), Self::scattered()]
+    }
+
+    pub fn boot(&self) -> Rig {
+        Rig::boot(self, &self.info()).unwrap()
+    }
+
+    /// The description, of CPUs that have every feature there may ever be.
+    pub fn info(&self) -> abi::BootInfo {
+        let Config { banks, area, mpidrs, pa_range, wide_vmid } = &self.config;
+        let range = |r: &Range<u64>| abi::Range { base: r.start, size: r.end - r.start };
+        let mut info = abi::BootInfo {
+            area: range(area),
+            flags: self.flags,
+            gicv: self.gicv.unwrap_or(0),
+            id: abi::IdRegisters {
+                pfr0: !0,
+                pfr1: !0,
+                isar0: !0,
+                isar1: !0,
+                isar2: !0,
+                mmfr0: !0xf | pa_range,
+                mmfr1: !0xf0 | if *wide_vmid { 0x20 } else { 0 },
+                mmfr2: !0,
+            },
+            nr_cpus: mpidrs.len() as u64,
+            nr_banks: banks.len() as u64,
+            nr_hidden: self.hidden.len() as u64,
+            ..Default::default()
+        };
+        info.mpidr[..mpidrs.len()].copy_from_slice(mpidrs);
+        info.banks.iter_mut().zip(banks).for_each(|(to, bank)| *to = range(bank));
+        info.hidden.iter_mut().zip(&self.hidden).for_each(|(to, device)| *to = range(device));
+        info
+    }
+
+    /// The run pages and the sink page.
+    pub fn shared(&self) -> Range<u64> {
+        let end = self.config.area.end;
+        end - (self.config.mpidrs.len() as u64 + 1) * PAGE..end
+    }
+
+    pub fn sink_page(&self) -> u64 {
+        self.config.area.end - PAGE
+    }
+
+    /// One past the last physical address.
+    pub fn limit(&self) -> u64 {
+        1 << [32, 36, 40, 42, 44, 48, 48][self.config.pa_range as usize]
+    }
+}
+
+pub fn span(start: u64, size: u64) -> Range<u64> {
+    start..start + size
+}

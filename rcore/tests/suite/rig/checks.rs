@@ -1,0 +1,127 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! Assertions about the whole machine.
+
+use std::ops::Range;
+
+use krustvm::hardware::{Mapping, Work, overlap};
+
+use super::{Defect, Error, PAGE, Rig, abi, span};
+
+pub const HOST_VMID: u16 = 0;
+
+/// Checks that `attack` fails on a sound machine, and works with any one of `defects`. They set in
+/// after `prepare`.
+#[track_caller]
+pub fn stopped_unless<T>(
+    defects: &[Defect],
+    prepare: impl Fn(&Rig) -> T,
+    attack: impl Fn(&Rig, T) -> bool,
+) {
+    let works = |defect: Option<Defect>| {
+        let rig = Rig::new();
+        let prepared = prepare(&rig);
+        defect.inspect(|&defect| rig.machine.inject(defect));
+        attack(&rig, prepared)
+    };
+    assert!(!works(None), "the attack works");
+    for &defect in defects {
+        assert!(works(Some(defect)), "the attack fails even with {defect:?}");
+    }
+}
+
+/// Every word of the Rcore area, and what Rcore has done outside it.
+pub struct Snapshot {
+    words: Vec<u64>,
+    work: Work,
+}
+
+/// What must be as it was once every VM is gone.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Resources {
+    host_mappings: Vec<Mapping>,
+    tables: usize,
+    pool_free: u64,
+}
+
+impl Rig {
+    pub fn snapshot(&self) -> Snapshot {
+        let words = self.machine.copy_area(self.board.config.area.clone());
+        Snapshot { words, work: self.machine.work() }
+    }
+
+    /// Checks that no word has changed, but for the two equal counters of a free ticket lock.
+    #[track_caller]
+    pub fn assert_unchanged(&self, before: &Snapshot) {
+        let after = self.snapshot();
+        assert_eq!(after.work, before.work);
+        let pages = before.words.chunks(512).zip(after.words.chunks(512)).enumerate();
+        let words =
+            pages.filter(|(_, (old, new))| old != new).flat_map(|(n, _)| n * 512..(n + 1) * 512);
+        let change = |at: usize| Some((*before.words.get(at)?, *after.words.get(at)?));
+        for at in words {
+            let (old, new) = change(at).unwrap();
+            let paired = [at.wrapping_sub(1), at + 1].map(change).contains(&Some((old, new)));
+            let ticket = paired && new.wrapping_sub(old) < 16;
+            assert!(
+                old == new || ticket,
+                "word {at:#x} of the area went from {old:#x} to {new:#x}"
+            );
+        }
+    }
+
+    /// Checks that a host call gives `error` and changes nothing.
+    #[track_caller]
+    pub fn refuses(&self, function: u64, arguments: &[u64], error: Error) {
+        let before = self.snapshot();
+        assert_eq!(self.call(function, arguments), Err(error), "{function:#x} with {arguments:x?}");
+        self.assert_unchanged(&before);
+    }
+
+    pub fn resources(&self) -> Resources {
+        Resources {
+            host_mappings: self.machine.mappings(HOST_VMID),
+            tables: self.machine.vmids().into_iter().map(|vmid| self.machine.tables(vmid)).sum(),
+            pool_free: self.pool_free(),
+        }
+    }
+
+    /// Checks, on the real tables, that each address has exactly one user: Rcore, the host at that
+    /// same address, or one page of one VM. And that no TLB says otherwise.
+    #[track_caller]
+    pub fn audit(&self) {
+        let config = &self.board.config;
+        let mut used = self.board.hidden.clone();
+        used.push(config.area.start..self.board.shared().start);
+        for run in self.machine.mappings(HOST_VMID) {
+            if run.input == run.output {
+                used.push(run.outputs());
+            } else {
+                assert_eq!(
+                    run.outputs(),
+                    span(self.board.sink_page(), PAGE),
+                    "the host has an alias"
+                );
+            }
+        }
+        let guests = self.machine.vmids().into_iter().filter(|&vmid| vmid != HOST_VMID);
+        for run in guests.flat_map(|vmid| self.machine.mappings(vmid)) {
+            if run.device {
+                assert_eq!(Some(run.outputs()), self.board.gicv.map(|at| span(at, abi::GICV_SIZE)));
+                continue;
+            }
+            let holds =
+                |bank: &Range<u64>| bank.start <= run.output && run.outputs().end <= bank.end;
+            let generic = config.banks.iter().any(holds) && !overlap(&run.outputs(), &config.area);
+            assert!(generic, "a guest has {run:x?}");
+            used.push(run.outputs());
+        }
+        used.sort_by_key(|range| range.start);
+        let end = used.iter().fold(0, |end, range| {
+            assert!(range.start >= end, "{:#x} has two users", range.start);
+            assert!(range.start <= end, "{end:#x} has no user");
+            range.end
+        });
+        assert_eq!(end, self.board.limit());
+        assert!(!self.machine.holds_stale_entries());
+    }
+}

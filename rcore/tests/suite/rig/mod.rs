@@ -1,0 +1,88 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! Boots Rcore on the model, and plays the host. It enters Rcore only where the vectors do.
+//!
+//! ```ignore
+//! let rig = Rig::new();
+//! let vm = rig.launch(0);
+//! rig.donate(vm, DATA, FRAME, PAGE).unwrap();
+//! rig.guest_write(vm.vcpu(0), DATA, SECRET).unwrap();
+//! assert_eq!(rig.on(1).read(FRAME), Err(Aborted));
+//! ```
+
+mod board;
+mod checks;
+mod host;
+mod run;
+mod vm;
+
+use std::sync::{Arc, Mutex};
+
+pub use board::*;
+pub use checks::*;
+pub use host::*;
+pub use krustvm::hardware::{Access, Defect, Event, Op, Violation, interleave};
+pub use krustvm::{Error, abi};
+pub use run::*;
+pub use vm::*;
+
+use krustvm::arch::address::Frames;
+use krustvm::hardware::Machine;
+use krustvm::metadata::Local;
+use krustvm::regions::Area;
+
+pub const PAGE: u64 = 1 << 12;
+pub const MIB: u64 = 1 << 20;
+pub const BLOCK: u64 = 2 * MIB;
+pub const GIB: u64 = 1 << 30;
+
+/// What a guest hides.
+pub const SECRET: u64 = 0x5ec2_e75e_c2e7_5ec2;
+/// What the host tries to slip into a guest.
+pub const PLANTED: u64 = 0x0bad_c0de_0bad_c0de;
+
+/// What the image and the stacks would take of the area.
+const IMAGE_SIZE: u64 = 16 * PAGE;
+
+/// A machine under Rcore, as the host on one of its CPUs sees it.
+#[derive(Clone)]
+pub struct Rig {
+    pub board: Arc<Board>,
+    pub cpu: usize,
+    locals: Arc<[Mutex<Local>]>,
+    /// It owns the memory that `locals` point into, so it is dropped last.
+    pub machine: Arc<Machine>,
+}
+
+impl Rig {
+    /// CPU 0 of [`Board::small`].
+    pub fn new() -> Self {
+        Board::small().boot()
+    }
+
+    /// Hands `board` over to Rcore, described by `info`.
+    pub fn boot(board: &Board, info: &abi::BootInfo) -> Result<Self, Error> {
+        let machine = Machine::new(board.config.clone());
+        let start = board.config.area.start + IMAGE_SIZE;
+        let frames = Frames::new(start, board.config.area.end - start).unwrap();
+        // SAFETY: the machine has just allocated these frames, and outlives every use of them.
+        let area = unsafe { Area::new(frames) };
+        let core = machine.at_el2(0, || krustvm::boot::build(info, area)).unwrap()?;
+        let join = |cpu| {
+            machine.processor(cpu, |processor| processor.live.system.vbar = HOST_VECTORS);
+            Mutex::new(machine.at_el2(cpu, || Local::join(core, cpu).unwrap()).unwrap())
+        };
+        let locals = (0..board.config.mpidrs.len()).map(join).collect();
+        Ok(Self { board: Arc::new(board.clone()), cpu: 0, locals, machine })
+    }
+
+    /// The same machine, from another CPU.
+    pub fn on(&self, cpu: usize) -> Self {
+        Self { cpu, ..self.clone() }
+    }
+
+    /// Returns `None` if the CPU lost power.
+    fn at_el2<T>(&self, code: impl FnOnce(&mut Local) -> T) -> Option<T> {
+        let mut local = self.locals[self.cpu].try_lock().expect("this CPU is at EL2 already");
+        self.machine.at_el2(self.cpu, || code(&mut local))
+    }
+}
