@@ -5,7 +5,7 @@
 //! becomes MMIO, so the host can never supply an instruction, a page table or a word of RAM.
 
 use super::{Exit, Guest};
-use crate::arch::address::GuestPages;
+use crate::arch::address::{GuestPages, PAGE_SIZE};
 use crate::arch::syndrome::{Syndrome, class, esr};
 use crate::vm::Pending;
 
@@ -21,7 +21,7 @@ impl Guest<'_, '_> {
             Some((_, page)) if self.online.ram.contain(page) => return Some(Exit::Fault(page)),
             // There is nothing cached to maintain outside RAM.
             Some(_) if by_data_access && abort.has(esr::CM) => self.registers().skip_instruction(),
-            Some((address, _)) if by_data_access && abort.has(esr::ISV) => {
+            Some((address, _)) if by_data_access && is_plain(abort, address) => {
                 return Some(self.mmio(abort, address));
             }
             _ => self.external_abort(abort),
@@ -52,6 +52,13 @@ impl Guest<'_, '_> {
         }
         self.registers().skip_instruction();
     }
+}
+
+/// Whether the syndrome describes the access, and it ends in the page that it starts in. The next
+/// page may be RAM.
+fn is_plain(access: &Syndrome, address: u64) -> bool {
+    let last = address.wrapping_add(1 << access.get(esr::SAS)).wrapping_sub(1);
+    access.has(esr::ISV) && last / PAGE_SIZE == address / PAGE_SIZE
 }
 
 /// How many of a register's 64 bits the access leaves out.
