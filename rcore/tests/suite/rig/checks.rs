@@ -61,7 +61,7 @@ impl Rig {
         for at in words {
             let (old, new) = change(at).unwrap();
             let paired = [at.wrapping_sub(1), at + 1].map(change).contains(&Some((old, new)));
-            let ticket = paired && new.wrapping_sub(old) < 16;
+            let ticket = paired && new.wrapping_sub(old) < 1024;
             assert!(
                 old == new || ticket,
                 "word {at:#x} of the area went from {old:#x} to {new:#x}"

@@ -6,9 +6,9 @@ use std::mem::offset_of;
 pub use abi::ExitReason;
 use krustvm::arch::state::GuestState;
 
-use super::{Access, Error, Op, PAGE, Rig, Vcpu, abi};
+use super::{Access, Error, Event, GUEST_RAM, Op, PAGE, Rig, SECRET, Vcpu, abi, interleave};
 
-/// A word of the run page, by its offset.
+// Offsets into the run page.
 pub const ENTRY: u64 = offset_of!(abi::RunPage, entry) as u64;
 pub const EXIT: u64 = offset_of!(abi::RunPage, exit) as u64;
 pub const LRS: u64 = offset_of!(abi::RunPage, lrs) as u64;
@@ -16,6 +16,17 @@ pub const LRS: u64 = offset_of!(abi::RunPage, lrs) as u64;
 pub const GUEST_VECTORS: u64 = 0xffff_0000_0000_1800;
 /// Gives a guest vectors, so that an exception shows in its PC.
 pub const SET_VECTORS: Op = Op::Change(|guest| guest.system.vbar = GUEST_VECTORS);
+
+/// Puts [`SECRET`] in every general and FP register, and in some of each other kind.
+pub const SECRET_REGISTERS: [Op; 2] = [
+    Op::Change(|guest| {
+        guest.registers.x.fill(SECRET);
+        let system = &mut guest.system;
+        (system.ttbr1, system.sp_el1, system.tpidr_el0) = (SECRET, SECRET, SECRET);
+        (guest.gic.ap1r[0], guest.vdisr) = (SECRET, SECRET);
+    }),
+    Op::Fp(|fp| fp.v.fill(SECRET.into())),
+];
 
 /// An entry that traps `WFI` and `WFE`, and answers nothing.
 pub const RETRY: abi::Entry = abi::Entry {
@@ -83,6 +94,19 @@ impl Rig {
         self.seen()
     }
 
+    /// Like [`Self::quietly`], but other CPUs do `meanwhile` once the guest has been entered.
+    pub fn while_running(&self, vcpu: Vcpu, meanwhile: impl FnOnce(), script: &[Op]) -> GuestState {
+        let mut meanwhile = Some(meanwhile);
+        let hook = |event| {
+            if let Some(meanwhile) = meanwhile.take_if(|_| event == Event::InGuest) {
+                meanwhile();
+            }
+        };
+        let guest = interleave(hook, || self.quietly(vcpu, &[&[Op::Pause], script].concat()));
+        assert!(meanwhile.is_none(), "the guest never ran");
+        guest
+    }
+
     /// Runs one access with `value` in x0. Returns x0, or the exit that the access caused.
     pub fn guest_access(&self, vcpu: Vcpu, access: Access, value: u64) -> Result<u64, abi::Exit> {
         let result = self.run(vcpu, &[Op::Set(0, value), Op::Access(access)]);
@@ -103,7 +127,7 @@ impl Rig {
 
     /// Has `by` turn vCPU `id` of its VM on.
     pub fn power_on(&self, by: Vcpu, id: u64) -> Vcpu {
-        let result = self.run(by, &[Op::Call([0xc400_0003, id, super::GUEST_RAM, 0])]);
+        let result = self.run(by, &[Op::Call([0xc400_0003, id, GUEST_RAM, 0])]);
         assert_eq!(result, abi::Exit { data: id, ..exit(ExitReason::CpuOn) });
         by.vm.vcpu(id)
     }

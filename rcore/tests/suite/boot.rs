@@ -1,0 +1,87 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! The hand-over either fails with a reason, before any CPU is taken, or leaves a sound machine.
+
+use crate::rig::*;
+
+#[test]
+fn host_starts_with_everything_but_rcore_and_the_hidden_devices() {
+    for board in Board::all() {
+        let rig = board.boot();
+        rig.audit();
+        for cpu in 0..4 {
+            assert_eq!(rig.machine.loaded_vmid(cpu), Some(HOST_VMID));
+        }
+        let full =
+            rig.machine.mappings(HOST_VMID).iter().all(|run| run.read && run.write && run.execute);
+        assert!(full);
+    }
+}
+
+#[test]
+fn cpu_with_52_address_bits_gets_48() {
+    let mut board = Board::small();
+    (board.config.pa_range, board.config.area) = (6, span(RAM, 4 * MIB));
+    let rig = board.boot();
+    rig.victim();
+    rig.audit();
+}
+
+#[test]
+fn bad_description_of_the_machine_is_refused() {
+    use Error::*;
+    type Change = fn(&mut abi::BootInfo);
+    fn add_bank(info: &mut abi::BootInfo, base: u64, size: u64) {
+        (info.banks[1], info.nr_banks) = (abi::Range { base, size }, 2);
+    }
+    let changes: [(Change, Error); 18] = [
+        (|info| info.nr_cpus = 0, BadPlatform),
+        (|info| info.nr_cpus = abi::MAX_CPUS as u64 + 1, BadPlatform),
+        (|info| info.nr_banks = 0, BadPlatform),
+        (|info| info.nr_banks = u64::MAX, BadPlatform),
+        (|info| info.nr_hidden = abi::MAX_HIDDEN as u64 + 1, BadPlatform),
+        (|info| info.id.mmfr0 = 1, BadPlatform),
+        (|info| info.area.base = RAM - MIB, BadPlatform),
+        (|info| info.hidden[0].base = FRAME, BadPlatform),
+        (|info| info.hidden[0].base = 1 << 40, BadPlatform),
+        (|info| info.gicv = RAM - PAGE, BadPlatform),
+        (|info| add_bank(info, 0, MIB), BadPlatform),
+        (|info| add_bank(info, FRAME, GIB), BadPlatform),
+        (|info| add_bank(info, RAM + 128 * MIB, MIB), BadPlatform),
+        (|info| add_bank(info, (1 << 40) - PAGE, 2 * PAGE), BadPlatform),
+        (|info| add_bank(info, 4 * GIB, 0), BadRange),
+        (|info| add_bank(info, 4 * GIB, (4 * GIB).wrapping_neg()), BadRange),
+        (|info| add_bank(info, 4 * GIB + 8, MIB), Unaligned),
+        (|info| info.area.size -= 1, Unaligned),
+    ];
+    let board = Board::small();
+    for (index, (change, error)) in changes.into_iter().enumerate() {
+        let mut info = board.info();
+        change(&mut info);
+        assert_eq!(Rig::boot(&board, &info).err(), Some(error), "change {index}");
+    }
+}
+
+#[test]
+fn area_of_any_size_is_too_small_or_boots() {
+    let mut board = Board::small();
+    let start = board.config.area.start;
+    let rig = (17..512).find_map(|pages| {
+        board.config.area = span(start, pages * PAGE);
+        let result = Rig::boot(&board, &board.info());
+        result.inspect_err(|&error| assert_eq!(error, Error::AreaTooSmall)).ok()
+    });
+    let rig = rig.expect("no size is enough");
+    assert_eq!(rig.pool_free(), PAGE);
+    rig.audit();
+}
+
+#[test]
+fn slots_scale_with_ram_up_to_the_number_of_vmids() {
+    let slots = |board: Board| board.boot().call(abi::CALL_INFO, &[]).unwrap()[1];
+    let mut two_gib = Board::small();
+    two_gib.config.banks = vec![span(RAM, 2 * GIB)];
+    two_gib.config.area = span(RAM, 16 * MIB);
+    assert!(slots(two_gib) >= 128);
+    assert_eq!(slots(Board::pi4()), 255);
+    assert!(slots(Board::server()) > 256);
+}
