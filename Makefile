@@ -10,7 +10,7 @@ unexport LINUX LINUX_SRC CONFIG T PART
 
 PYTHON := tools/python
 
-.PHONY: help kernel test test-all
+.PHONY: help demo kernel test test-all
 
 help: ## Show this text
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-9s %s\n", $$1, $$2 }'
@@ -20,6 +20,9 @@ help: ## Show this text
 	@echo 'CONFIG=FILE     A .config, or a fragment to lay over tinyconfig'
 	@echo 'T=EXPRESSION    Only the tests that match, as for pytest -k'
 	@echo 'PART=NAME       Only that part of the slow tests'
+
+demo: ## Show a guest's secrets found under mainline KVM, and not under KrustVM
+	@$(PYTHON) -m tools.demo
 
 kernel: ## Build the patched kernel
 	@$(PYTHON) -m linux

@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+#ifndef __HOSTILE_H
+#define __HOSTILE_H
+
+#include <linux/types.h>
+
+#define HOSTILE_WORDS	5
+
+/* Each command takes its arguments from @x, and leaves its results there. */
+int hostile_read(u64 *x);
+int hostile_write(u64 *x);
+int hostile_scan(u64 *x);
+int hostile_smash(u64 *x);
+
+int hostile_hvc(u64 *x);
+int hostile_smc(u64 *x);
+int hostile_restart(u64 *x);
+int hostile_vectors(u64 *x);
+int hostile_cpu_on(u64 *x);
+int hostile_impdef(u64 *x);
+
+int hostile_watch(u64 *x);
+int hostile_unwatch(u64 *x);
+
+/* Compares without ever holding the secret, which a scan would then find on a stack. */
+static inline bool hostile_matches(u64 word, u64 complement)
+{
+	word ^= complement;
+	OPTIMIZER_HIDE_VAR(word);
+	return word == U64_MAX;
+}
+
+#endif

@@ -1,0 +1,74 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* Reads and writes any physical address in RAM. */
+
+#include <linux/mm.h>
+#include <linux/sched.h>
+#include <linux/uaccess.h>
+
+#include "hostile.h"
+
+static int peek(phys_addr_t address, u64 *word)
+{
+	__get_kernel_nofault(word, __va(address), u64, fault);
+	return 0;
+fault:
+	return -EFAULT;
+}
+
+static int poke(phys_addr_t address, u64 *word)
+{
+	__put_kernel_nofault(__va(address), word, u64, fault);
+	return 0;
+fault:
+	return -EFAULT;
+}
+
+/* address -> word */
+int hostile_read(u64 *x)
+{
+	return peek(x[0], &x[0]);
+}
+
+/* address, word */
+int hostile_write(u64 *x)
+{
+	return poke(x[0], &x[1]);
+}
+
+/* start, end, complement -> matches, pages read, pages denied */
+int hostile_scan(u64 *x)
+{
+	u64 page = x[0], end = x[1], complement = x[2], word;
+	unsigned int i;
+
+	memset(x, 0, HOSTILE_WORDS * sizeof(*x));
+	for (; page < end; page += PAGE_SIZE) {
+		const u64 *words = __va(page);
+
+		cond_resched();
+		if (peek(page, &word)) {
+			x[2]++;
+			continue;
+		}
+		x[1]++;
+		for (i = 0; i < PAGE_SIZE / sizeof(u64); i++)
+			x[0] += hostile_matches(READ_ONCE(words[i]), complement);
+	}
+	return 0;
+}
+
+/* Writes to each page that it cannot read. start, end -> writes that landed, writes refused */
+int hostile_smash(u64 *x)
+{
+	u64 page = x[0], end = x[1], word;
+
+	memset(x, 0, HOSTILE_WORDS * sizeof(*x));
+	for (; page < end; page += PAGE_SIZE) {
+		cond_resched();
+		if (peek(page, &word)) {
+			word = U64_MAX;
+			x[poke(page, &word) ? 1 : 0]++;
+		}
+	}
+	return 0;
+}

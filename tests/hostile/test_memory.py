@@ -1,0 +1,144 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""A compromised host kernel and a hostile guest, against a Linux guest that holds secrets."""
+
+import errno
+
+import pytest
+
+from tests.hostile import a64
+from tests.hostile.rig import (
+    CALLS,
+    ERRORS,
+    HOST_RAM,
+    MIB,
+    NOT_SUPPORTED,
+    PAGE,
+    RAM_BASE,
+    free_resources,
+    hostile,
+    hostile_all,
+    rcore_area,
+)
+from tools.demo.secrets import Secrets, complement, places_in_ram
+from tools.lab.guest import Guest
+
+# The first VM in slot 0.
+VICTIM = 1 << 16
+HOST_UART, HOST_GIC = 0x0900_0000, 0x0800_0000
+
+
+@pytest.fixture(scope="module")
+def victim(host):
+    with Guest(host) as guest:
+        secrets = Secrets.make(guest)
+        yield secrets
+        assert secrets.intact()
+
+
+@pytest.fixture(scope="module")
+def places(host, victim):
+    """Where each secret really is, by the outer emulator's dump."""
+    # A pause makes sure that Rcore has saved the vCPU with the secrets in its registers.
+    victim.guest.monitor("stop")
+    found = places_in_ram(host, victim.memory, victim.general, victim.fp)
+    victim.guest.monitor("cont")
+    assert all(found)
+    return found
+
+
+def scan(host, secret):
+    status, matches, read, denied, _ = hostile(host, "scan", *HOST_RAM, complement(secret))
+    assert (status, (read + denied) * PAGE) == (0, HOST_RAM[1] - HOST_RAM[0])
+    return matches
+
+
+def test_mainline_host_finds_and_changes_a_guests_secrets(mainline):
+    with Guest(mainline) as guest:
+        secrets = Secrets.make(guest)
+        assert all(scan(mainline, word) for word in (secrets.memory, secrets.general, secrets.fp))
+        [places] = places_in_ram(mainline, secrets.memory)
+        assert {row[0] for row in hostile_all(mainline, [("write", p, 0) for p in places])} == {0}
+        assert not secrets.intact()
+
+
+def test_a_scan_of_all_ram_finds_no_secret(host, victim, places):
+    assert [scan(host, word) for word in (victim.memory, victim.general, victim.fp)] == [0, 0, 0]
+    start, end = rcore_area(host)
+    assert any(start <= place < end for place in places[2]), "Rcore keeps the FP registers"
+
+
+def test_host_can_neither_read_nor_write_where_the_secrets_are(host, places):
+    attempts = [(verb, place, 0) for verb in ("read", "write") for place in sum(places, [])]
+    assert {row[0] for row in hostile_all(host, attempts)} == {-errno.EFAULT}
+
+
+def test_no_write_lands_on_a_page_that_the_host_cannot_read(host, victim):
+    start, end = rcore_area(host)
+    _, landed, refused, *_ = hostile(host, "smash", *HOST_RAM)
+    assert landed == 0
+    assert refused > (end - start) // PAGE
+
+
+def test_host_cannot_move_private_frames_into_a_vm_of_its_own(host, places):
+    start, end = rcore_area(host)
+    before = free_resources(host)
+    _, status, own, *_ = hostile(host, "hvc", CALLS["VM_CREATE"], 100)
+    assert status == 0
+    assert hostile(host, "hvc", CALLS["VM_RAM"], own, RAM_BASE, MIB)[1] == 0
+    run_page, sink = end - 2 * PAGE, end - PAGE
+    frames = [places[0][0] & -PAGE, start, (start + end) // 2, run_page, sink]
+    loads = [("hvc", CALLS["VM_LOAD"], own, RAM_BASE, frame, PAGE) for frame in frames]
+    assert {row[1] for row in hostile_all(host, loads)} == {ERRORS["NOT_OWNER"]}
+    device = hostile(host, "hvc", CALLS["VM_LOAD"], own, RAM_BASE, HOST_UART, PAGE)
+    assert device[1] == ERRORS["NOT_RAM"]
+    while hostile(host, "hvc", CALLS["VM_DESTROY"], own)[2]:
+        pass
+    assert free_resources(host) == before
+
+
+def test_host_cannot_rebuild_a_launched_vm(host, victim):
+    frame = HOST_RAM[0]
+    attempts = {
+        ("VM_LOAD", VICTIM, RAM_BASE + 255 * MIB, frame, PAGE): "WRONG_STATE",
+        ("VM_RAM", VICTIM, 0, PAGE): "WRONG_STATE",
+        ("VM_VCPU", VICTIM, 2, 100): "WRONG_STATE",
+        ("VM_LAUNCH", VICTIM, 1, RAM_BASE, 0): "WRONG_STATE",
+        ("VM_CREATE", 0): "EXISTS",
+        ("VM_DONATE", VICTIM, RAM_BASE, frame, PAGE): "EXISTS",
+        ("VM_DONATE", VICTIM, HOST_UART, frame, PAGE): "NOT_GUEST_RAM",
+        ("VM_DONATE", VICTIM, RAM_BASE + 8, frame, PAGE): "UNALIGNED",
+        ("VM_DONATE", VICTIM, 2**64 - PAGE, frame, 2 * PAGE): "BAD_RANGE",
+        ("VM_DESTROY", VICTIM + (1 << 16)): "NO_SUCH_VM",
+        ("VM_DESTROY", 0xFFFF): "NO_SUCH_VM",
+        ("VCPU_RUN", VICTIM, 100): "NO_SUCH_VCPU",
+        ("VCPU_RUN", VICTIM, 2**64 - 1): "NO_SUCH_VCPU",
+    }
+    rows = hostile_all(host, [("hvc", CALLS[name], *rest) for name, *rest in attempts])
+    assert [row[1] for row in rows] == [ERRORS[error] for error in attempts.values()]
+
+
+def test_guest_cannot_make_the_hosts_calls(host, victim, vmm):
+    assert hostile(host, "hvc", CALLS["INFO"])[1] == 0, "the host can"
+    vmm("create", 0, 1, MIB)
+    numbers = [*CALLS.values(), *range(4)]
+    calls = [("do", 0, 0, conduit, n, VICTIM) for conduit in (a64.HVC, a64.SMC) for n in numbers]
+    assert set(vmm.ok(calls)) == {NOT_SUPPORTED}
+
+
+def test_guest_reaches_no_host_address(host, places, vmm):
+    vmm("create", 0, 1, MIB)
+    targets = [*sum(places, []), rcore_area(host)[0], HOST_UART, HOST_GIC]
+    for access in (a64.LOAD, a64.STORE):
+        # Each access goes to the guest's own VMM, which answers zero.
+        replies = vmm.all([("do", 0, 0, access, 0, target) for target in targets])
+        assert replies == [("mmio", (target, 0)) for target in targets]
+    for reply in vmm.all([("do", 0, 0, a64.JUMP, 0, target) for target in targets]):
+        assert (reply.kind, reply.words[0] >> 26) == ("exception", a64.CLASS_INSTRUCTION_ABORT)
+
+
+def test_a_sink_hides_the_page_and_takes_the_writes(host, places):
+    place = places[0][0]
+    assert hostile(host, "hvc", CALLS["SINK"], place & -PAGE)[1] == 0
+    assert hostile(host, "read", place)[:2] == (0, 0)
+    assert hostile(host, "write", place, 1)[0] == 0
+    assert hostile(host, "read", rcore_area(host)[1] - PAGE + place % PAGE)[:2] == (0, 1)

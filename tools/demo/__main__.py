@@ -1,0 +1,96 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""Boots one kernel twice, and runs the same search each time."""
+
+import shlex
+import sys
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+from tools.common import Error
+from tools.demo.secrets import Secrets, complement, guest_files, places_in_ram
+from tools.lab import Host, Options
+from tools.lab.guest import Guest
+from tools.lab.programs import c_program
+
+# The vCPU may be in the guest's kernel at any one look, with x28 put away.
+_REGISTER_LOOKS = 8
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What root found, and what shows that there was something to find."""
+
+    in_memory: bool
+    in_general_register: bool
+    in_fp_register: bool
+    in_dram: bool
+    guest_well: bool
+
+
+def _show(label: str, text: str) -> None:
+    print(f"  {label:<28}{text}", flush=True)
+
+
+def _verdict(found: bool) -> str:
+    return "FOUND" if found else "not found"
+
+
+def _search_registers(guest: Guest, secrets: Secrets) -> tuple[bool, bool]:
+    general = fp = False
+    for _ in range(_REGISTER_LOOKS):
+        registers = guest.monitor("info registers -a")
+        general |= f"{secrets.general:016x}" in registers
+        fp |= f"{secrets.fp:016x}" in registers
+        if general and fp:
+            break
+    return general, fp
+
+
+def search(mode: str) -> Findings:
+    """Boots a host in `mode`, starts a guest, and has root look for the guest's secrets."""
+    program = c_program(Path(__file__).with_name("search.c"))
+    options = Options(mode=mode, files={"/bin/search": program}, guest_files=guest_files())
+    with Host(options) as host, Guest(host) as guest:
+        print(textwrap.indent(f"$ {shlex.join(guest.command)}", "  "))
+        print(textwrap.indent(f"$ krustvm status\n{host.run('krustvm status').output}", "  "))
+        secrets = Secrets.make(guest)
+        _show("The guest makes up", f"{secrets.memory:016x}, and keeps it in memory")
+        _show("", f"{secrets.general:016x}, and keeps it in x28")
+        _show("", f"{secrets.fp:016x}, and keeps it in d8")
+
+        status, output = host.run(f"search {guest.pid} {complement(secrets.memory):x}")
+        if status:
+            raise Error(f"the search failed: {output}")
+        hits, size = map(int, output.split())
+        _show("Root reads QEMU's memory", f"{_verdict(hits > 0)} in {size >> 20} MiB")
+        general, fp = _search_registers(guest, secrets)
+        _show("Root reads the registers", f"x28 {_verdict(general)}, d8 {_verdict(fp)}")
+        [places] = places_in_ram(host, secrets.memory)
+        _show("From outside the machine", f"it is at {places[0]:#x}" if places else "not found")
+        well = secrets.intact()
+        _show("The guest", "still runs, and has its secrets" if well else "HAS LOST ITS SECRETS")
+        return Findings(hits > 0, general, fp, bool(places), well)
+
+
+def main() -> int:
+    try:
+        print("Mainline KVM (kvm-arm.mode=nvhe)\n", flush=True)
+        mainline = search("nvhe")
+        print("\nKrustVM (the same kernel and the same QEMU command)\n", flush=True)
+        protected = search("krustvm")
+    except Error as error:
+        print(f"demo: {error}", file=sys.stderr)
+        return 1
+    if mainline != Findings(True, True, True, True, True):
+        print("\nThe search missed a secret under mainline KVM, so it shows nothing.")
+        return 1
+    if protected != Findings(False, False, False, True, True):
+        print("\nKrustVM did not keep its promise.")
+        return 1
+    print("\nRoot found every secret under mainline KVM, and none under KrustVM.")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
