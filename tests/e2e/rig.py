@@ -1,0 +1,123 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""What the end-to-end tests share: a host with their programs, and ways to look at it."""
+
+import json
+import re
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from tools.demo import secrets
+from tools.lab import Host, Options
+from tools.lab.programs import c_program
+
+PROGRAMS = Path(__file__).with_name("programs")
+RAM_BASE = 0x4000_0000
+MIB = 1 << 20
+PAGE = 4096
+GUEST_RAM = 256 * MIB
+TIMEOUT = 300
+
+slow = pytest.mark.slow("e2e")
+
+
+def boot(*, files=(), memory="1G", **options):
+    """A host for a `with` block."""
+    names = ("kexec", "pageout", "peek", "unlike_qemu")
+    programs = {f"/bin/{name}": c_program(PROGRAMS / f"{name}.c") for name in names}
+    guest_files = {"/bin/pages": c_program(PROGRAMS / "pages.c"), **secrets.guest_files()}
+    files = programs | dict(files)
+    return Host(
+        Options(files=files, guest_files=guest_files, memory=memory, timeout=TIMEOUT, **options)
+    )
+
+
+def sh(machine, script):
+    """Gives the output of a script that has to succeed, on a host or a guest."""
+    status, output = machine.run(f"set -e\n{script}")
+    assert status == 0, f"{script!r} gave {status}: {output}"
+    return output
+
+
+def eventually(probe, what):
+    """Gives the first result of `probe` that is true."""
+    deadline = time.monotonic() + TIMEOUT / 3
+    while not (result := probe()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what}"
+        time.sleep(0.2)
+    return result
+
+
+def status(host):
+    return json.loads(host.run("krustvm status --json").output)
+
+
+def vm_of(guest):
+    """What `krustvm status` says of a guest, which is there only if it is under Rcore."""
+    (vm,) = (vm for vm in status(guest.host)["vms"] if vm["pid"] == guest.pid)
+    return vm
+
+
+def counters(host, path):
+    """Reads a file such as /proc/vmstat."""
+    text = sh(host, f"echo 1 >/proc/sys/vm/stat_refresh; cat {path}")
+    return {name: int(value) for name, value in re.findall(r"(?m)^(\w+):?\s+(\d+)", text)}
+
+
+def resources(host):
+    """All that a VM takes from the host and has to give back."""
+    now, vmstat = status(host), counters(host, "/proc/vmstat")
+    return {
+        "pool": now["pool_free_bytes"],
+        "slots": now["vm_slots_free"],
+        "vms": [vm["id"] for vm in now["vms"]],
+        "pins": vmstat["nr_foll_pin_acquired"] - vmstat["nr_foll_pin_released"],
+    }
+
+
+def host_address(guest, address, kind="hva"):
+    """Where a guest address is in QEMU, or with "hpa" in the host's RAM."""
+    return int(guest.monitor(f"gpa2{kind} {address:#x}").split()[-1], 16)
+
+
+def backend(kind, size=GUEST_RAM):
+    """QEMU's arguments for RAM of a kind such as "memfd,hugetlb=on"."""
+    return ["-object", f"memory-backend-{kind},id=ram,size={size}", "-M", "memory-backend=ram"]
+
+
+@contextmanager
+def swap(host):
+    sh(host, "mkswap /dev/ram0; swapon /dev/ram0")
+    yield
+    sh(host, "swapoff /dev/ram0")
+
+
+@contextmanager
+def tracing(host, event):
+    """Records a tracepoint of KrustVM's, and gives a function that searches the record."""
+    folder = "/sys/kernel/tracing"
+    sh(host, f"echo >{folder}/trace; echo 1 >{folder}/events/krustvm/{event}/enable")
+
+    def first(pattern):
+        return host.run(f"grep -m 1 -E '{pattern}' {folder}/trace").output
+
+    yield first
+    sh(host, f"echo 0 >{folder}/events/krustvm/{event}/enable")
+
+
+class Log:
+    """What KrustVM logs from now on."""
+
+    def __init__(self, host):
+        self._host, self._start = host, len(host.log())
+
+    def lines(self):
+        return re.findall(r"\] krustvm: (.*)\n", self._host.log()[self._start :])
+
+    def wait(self, text):
+        """Gives the lines that hold `text`, once there is one."""
+        return eventually(
+            lambda: [line for line in self.lines() if text in line], f"{text!r} in the log"
+        )

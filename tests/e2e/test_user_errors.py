@@ -1,0 +1,128 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""What a user can get wrong. Each ends in one line with cause and cure, and harms no one else."""
+
+import shlex
+
+import pytest
+
+from tests.e2e.pages import Pages
+from tests.e2e.rig import GUEST_RAM, Log, backend, eventually, resources, sh, slow, status, vm_of
+from tools.lab.guest import Guest
+
+
+@pytest.fixture(scope="module")
+def bystander(host):
+    with Guest(host) as guest:
+        yield Pages(guest)
+
+
+@pytest.fixture(autouse=True)
+def harms_no_one(host, bystander):
+    def held():
+        # The bystander may gain pages at any time, and each has one pin.
+        now = resources(host)
+        return now | {"pins": now["pins"] - vm_of(bystander.guest)["pages"]}
+
+    before = eventually(lambda: (now := held())["pins"] == 0 and now, "a quiet moment")
+    yield
+    assert bystander.changed() == []
+    eventually(lambda: held() == before, "the refused VM's resources")
+
+
+def complaint(log, program):
+    """The one line that has been logged, without the name of the process."""
+    log.wait(program)
+    (line,) = (line for line in log.lines() if "its ITS has private memory" not in line)
+    return line.split("]: ", 1)[1]
+
+
+def refused_launch(host, **options):
+    log = Log(host)
+    with Guest(host, wait=False, **options) as guest:
+        eventually(lambda: "kvm run failed" in guest.stderr(), "QEMU to report the refusal")
+        assert guest.console() == ""
+    return complaint(log, f"[{guest.pid}]")
+
+
+def test_locked_memory_limit_is_met_at_the_launch(host):
+    assert refused_launch(host, user="user") == (
+        "locking 262144 KiB of protected RAM would pass the 8192 KiB limit; raise it with ulimit -l"
+    )
+
+
+def test_user_whose_limit_is_just_enough_runs_a_guest(host):
+    qemu = shlex.join(
+        [
+            *("qemu-system-aarch64", "-M", "virt,gic-version=host", "-accel", "kvm"),
+            *("-cpu", "host", "-m", "256", "-nographic", "-nic", "none"),
+            *("-kernel", "/guest/Image", "-initrd", "/guest/initrd"),
+            *("-append", "console=ttyAMA0 quiet -- echo $((6 * 7))"),
+        ]
+    )
+    assert "42" in sh(host, f"ulimit -l {GUEST_RAM >> 10}; su user -c {shlex.quote(qemu)}").split()
+
+
+def test_ram_that_would_be_written_to_a_file_is_refused(host):
+    sh(host, "mke2fs /dev/ram1; mkdir /disk; mount -t ext4 /dev/ram1 /disk")
+    assert refused_launch(host, args=backend("file,mem-path=/disk/ram,share=on")) == (
+        "RAM at guest address 0x40000000 would be written back to a file; "
+        "use anonymous memory, tmpfs or hugetlbfs"
+    )
+
+
+def test_ram_that_the_pool_cannot_map_is_refused(host):
+    assert status(host)["pool_bytes"] * 512 < 16 << 30
+    assert refused_launch(host, memory="16G", args=backend("ram,reserve=off", 16 << 30)) == (
+        "the page-table pool cannot map 16384 MiB more; "
+        "stop another VM, or boot with a larger krustvm.reserve="
+    )
+
+
+def test_firmware_in_flash_is_refused(host):
+    sh(host, "head -c 4096 /dev/urandom >/tmp/firmware")
+    assert refused_launch(host, args=["-bios", "/tmp/firmware"]) == (
+        "a protected VM cannot start at 0x0, outside its RAM; "
+        "use -kernel, not firmware in flash or a saved state"
+    )
+
+
+def test_migration_is_refused(host):
+    with Guest(host) as guest:
+        log = Log(host)
+        guest.monitor('migrate -d "exec:cat >/dev/null"')
+        assert complaint(log, f"[{guest.pid}]") == (
+            "a protected VM cannot be migrated or saved, as the host cannot read it; "
+            "shut it down and start it on the other host"
+        )
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        pytest.param(["-gdb", "unix:gdb,server=on,wait=off"], "guest debugging", id="gdb"),
+        pytest.param(["-cpu", "host,pmu=on"], "pmu", id="pmu"),
+    ],
+)
+def test_qemu_learns_what_is_missing_before_it_starts(host, args, message):
+    with Guest(host, args=args, wait=False) as guest:
+        assert guest.wait_exit() == 1
+        (line,) = guest.stderr().splitlines()
+    assert message in line
+
+
+@pytest.mark.parametrize(
+    ("feature", "message"),
+    [
+        ("debug", "the host cannot debug a protected VM; boot with kvm-arm.mode=nvhe for it"),
+        (
+            "pmu",
+            "a protected VM has no PMU, SVE, pointer authentication or AArch32; "
+            "start it without them",
+        ),
+    ],
+    ids=["debug", "pmu"],
+)
+def test_vmm_that_does_not_ask_first_is_refused(host, feature, message):
+    log = Log(host)
+    assert host.run(f"unlike_qemu {feature}").status == 1
+    assert complaint(log, "unlike_qemu") == message
