@@ -5,7 +5,8 @@ use std::{env, error::Error, path::PathBuf};
 
 use bindgen::callbacks::{EnumVariantValue, IntKind, ItemInfo, ParseCallbacks};
 
-const HEADERS: [&str; 2] = ["include/krustvm/boot.h", "include/krustvm/host.h"];
+const HEADERS: [&str; 3] =
+    ["include/krustvm/boot.h", "include/krustvm/guest.h", "include/krustvm/host.h"];
 
 /// Gives the C names their Rust spelling.
 #[derive(Debug)]
@@ -43,7 +44,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=include");
     bindgen::builder()
         .headers(HEADERS)
-        .clang_args(["--target=aarch64-none-elf", "-DKRUSTVM_BINDGEN"])
+        .clang_args(["--target=aarch64-none-elf", "-Iinclude", "-DKRUSTVM_BINDGEN"])
         .clang_args(["-D__u64=unsigned long long", "-D__u8=unsigned char"])
         .use_core()
         .derive_default(true)

@@ -17,6 +17,8 @@ ENTRIES = (
     "rcore_host_entry",
     "rcore_fault_entry",
 )
+# Steps down to the half of the stack that another CPU may wipe.
+GUEST_STACK = "on_guest_stack"
 LABEL = re.compile(r"([0-9a-f]+) <(.+)>:")
 TARGET = re.compile(r"([0-9a-f]+) <")
 BRANCH = re.compile(r"(bl?|b\.\w+|[ct]bn?z)\s")
@@ -91,6 +93,10 @@ def check(disassembly: str, relocations: str, stack_size: int) -> int:
     worst = max(depth(functions, (entry,)) for entry in ENTRIES)
     if worst > stack_size:
         raise ImageError(f"the stack may need {worst} bytes, and has {stack_size}")
+    if gates := [name for name in functions if GUEST_STACK in name]:
+        upper = functions | {name: Function() for name in gates}
+        if (need := max(depth(upper, (entry,)) for entry in ENTRIES)) > stack_size // 2:
+            raise ImageError(f"the host's calls may need {need} bytes, over half of the stack")
     return worst
 
 

@@ -125,6 +125,11 @@ impl Machine {
         self.state().rules.defects.insert(defect);
     }
 
+    /// From now on, `violation` is only noted.
+    pub fn excuse(&self, violation: Violation) {
+        self.state().rules.excused.insert(violation);
+    }
+
     pub fn is_broken(&self) -> bool {
         !self.state().rules.defects.is_empty()
     }

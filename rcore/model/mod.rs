@@ -124,6 +124,14 @@ pub fn clean_to_dram<T>(value: &T) {
     });
 }
 
+/// The model has no stack of its own.
+pub fn on_guest_stack<T>(job: impl FnOnce() -> T) -> T {
+    job()
+}
+
+/// See [`on_guest_stack`].
+pub fn wipe_guest_stacks(_own: usize, _cpus: usize) {}
+
 /// Where the firmware must start a CPU. It is in the image, at the start of the area.
 pub fn wake_entry() -> u64 {
     current(|machine, _| machine.wake_entry())

@@ -38,6 +38,8 @@ pub enum Defect {
 pub struct Rules {
     pub defects: BTreeSet<Defect>,
     pub violations: BTreeSet<Violation>,
+    /// What the test means to happen.
+    pub excused: BTreeSet<Violation>,
 }
 
 impl Rules {
@@ -49,7 +51,8 @@ impl Rules {
     /// can go on.
     pub fn check(&mut self, result: Result<(), Violation>) {
         if let Err(violation) = result {
-            assert!(!self.defects.is_empty(), "the hardware's rules were broken: {violation:?}");
+            let expected = !self.defects.is_empty() || self.excused.contains(&violation);
+            assert!(expected, "the hardware's rules were broken: {violation:?}");
             self.violations.insert(violation);
         }
     }

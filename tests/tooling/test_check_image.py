@@ -110,3 +110,15 @@ def test_only_relative_relocations_are_allowed(check):
 
 def test_image_that_does_not_state_its_stack_is_refused(check):
     assert check("work: ret", stack=None) == (1, "there is no rcore_stack_size")
+
+
+def test_only_guests_may_reach_the_lower_half_of_the_stack(check):
+    def image(size):
+        return f"""
+            work: bl on_guest_stack; bl other; ret
+            on_guest_stack: sub sp, sp, #3072; ret
+            other: sub sp, sp, #{size}; ret
+        """
+
+    assert check(image(2048)) == fits(3072)
+    assert check(image(2064)) == (1, "the host's calls may need 2064 bytes, over half of the stack")

@@ -29,8 +29,8 @@
 struct krustvm_ram {
 	gfn_t base;
 	unsigned long npages;
-	/* One bit for each page that has a frame. */
-	unsigned long *present;
+	/* What backs each page. Only memory.c knows the encoding, in which 0 is nothing. */
+	unsigned long *backing;
 };
 
 /* One life of a VM, from a launch to a reset or the end of the VM. */
@@ -46,8 +46,8 @@ struct krustvm_guest {
 	unsigned long ram_pages;
 	/* Charged to RLIMIT_MEMLOCK. */
 	unsigned long locked_pages;
-	/* The pinned frames, by pfn. Readers need only RCU. */
-	struct xarray frames;
+	/* From frames, and from 2 MiB blocks of them, to gfns. They serve only the log. */
+	struct xarray frames, blocks;
 	unsigned long owned_pages;
 	struct page *batch[KRUSTVM_BLOCK_PAGES];
 
@@ -76,7 +76,7 @@ const char *krustvm_describe_machine(struct krustvm_boot_info *info);
 const char *krustvm_check_cpus(void);
 
 /* call.c. These return 0 or a positive enum krustvm_error. */
-int krustvm_query(u32 function, u64 x1, struct arm_smccc_res *res);
+int krustvm_query(u32 function, u64 x1, u64 x2, struct arm_smccc_res *res);
 int krustvm_call(u32 function, u64 x1, u64 x2, u64 x3, u64 x4);
 const char *krustvm_error_name(int error);
 
@@ -88,6 +88,8 @@ struct krustvm_ram *krustvm_find_ram(struct krustvm_guest *guest, gfn_t gfn);
 
 /* memory.c */
 int krustvm_give(struct krustvm_guest *guest, gfn_t gfn, u32 function);
+int krustvm_take_back(struct krustvm_guest *guest, u32 slot, gfn_t gfn, unsigned long count);
+bool krustvm_has_frame(struct krustvm_ram *ram, gfn_t gfn);
 bool krustvm_find_frame(struct krustvm_guest *guest, unsigned long pfn, gfn_t *gfn);
 void krustvm_unpin_all(struct krustvm_guest *guest);
 

@@ -13,9 +13,9 @@ static int call(u32 function, u64 x1, u64 x2, u64 x3, u64 x4, struct arm_smccc_r
 	return -res->a0;
 }
 
-int krustvm_query(u32 function, u64 x1, struct arm_smccc_res *res)
+int krustvm_query(u32 function, u64 x1, u64 x2, struct arm_smccc_res *res)
 {
-	return call(function, x1, 0, 0, 0, res);
+	return call(function, x1, x2, 0, 0, res);
 }
 
 int krustvm_call(u32 function, u64 x1, u64 x2, u64 x3, u64 x4)
@@ -45,6 +45,10 @@ const char *krustvm_error_name(int error)
 		[KRUSTVM_E_BAD_RUN_PAGE]	= "a bad value on the run page",
 		[KRUSTVM_E_BAD_PLATFORM]	= "a machine that it cannot protect",
 		[KRUSTVM_E_AREA_TOO_SMALL]	= "its area is too small; raise krustvm.reserve=",
+		[KRUSTVM_E_BAD_ARGUMENT]	= "a reserved value",
+		[KRUSTVM_E_NOT_GRANTED]		= "not granted",
+		[KRUSTVM_E_GRANTED]		= "still granted",
+		[KRUSTVM_E_TOO_MANY_GRANTS]	= "granted too many times",
 	};
 
 	return error >= 0 && error < ARRAY_SIZE(names) ? names[error] : "an unknown error";

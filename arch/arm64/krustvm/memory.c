@@ -12,36 +12,105 @@
 /* Without a huge page, a fault brings in the aligned group of this many. */
 #define GROUP_PAGES	16
 
-/* An entry of guest->frames: the gfn, and whether it stands for a whole block. */
-#define frame_entry(gfn, block)	xa_mk_value((gfn) << 1 | (block))
-#define entry_gfn(entry)	(xa_to_value(entry) >> 1)
-#define entry_pages(entry)	(xa_to_value(entry) & 1 ? KRUSTVM_BLOCK_PAGES : 1)
+/*
+ * An entry of ram->backing. The VMM may be about to discard a page that the
+ * guest has given up. If that page were pinned again first, the VMM would
+ * lose sight of it for good. So only the guest's own touch brings it back.
+ */
+#define UNTOUCHED	0UL
+#define GIVEN_UP	2UL
+#define FRAME(pfn)	((pfn) << 1 | 1)
 
+static unsigned long *backing(struct krustvm_ram *ram, gfn_t gfn)
+{
+	return &ram->backing[gfn - ram->base];
+}
+
+bool krustvm_has_frame(struct krustvm_ram *ram, gfn_t gfn)
+{
+	return *backing(ram, gfn) & 1;
+}
+
+static unsigned long frame_of(struct krustvm_ram *ram, gfn_t gfn)
+{
+	return *backing(ram, gfn) >> 1;
+}
+
+/* Part of a block may have been given up since, so each answer is checked. */
+static bool maps_to(struct krustvm_guest *guest, struct xarray *map, unsigned int shift,
+		    unsigned long pfn, gfn_t *gfn)
+{
+	void *entry = xa_load(map, pfn >> shift);
+	struct krustvm_ram *ram;
+
+	*gfn = xa_to_value(entry) + pfn % BIT(shift);
+	ram = entry ? krustvm_find_ram(guest, *gfn) : NULL;
+	return ram && READ_ONCE(*backing(ram, *gfn)) == FRAME(pfn);
+}
+
+/* The caller needs only RCU. */
 bool krustvm_find_frame(struct krustvm_guest *guest, unsigned long pfn, gfn_t *gfn)
 {
-	unsigned long first = pfn;
-	void *entry = xa_load(&guest->frames, first);
+	return maps_to(guest, &guest->frames, 0, pfn, gfn) ||
+	       maps_to(guest, &guest->blocks, ilog2(KRUSTVM_BLOCK_PAGES), pfn, gfn);
+}
 
-	if (!entry) {
-		first = ALIGN_DOWN(pfn, KRUSTVM_BLOCK_PAGES);
-		entry = xa_load(&guest->frames, first);
+/* Unpins what backs @count pages from @gfn on. Rcore has given it back. */
+static void unpin(struct krustvm_guest *guest, struct krustvm_ram *ram, gfn_t gfn,
+		  unsigned long count)
+{
+	unsigned long pfn, run;
+	gfn_t end = gfn + count;
+
+	while (gfn < end) {
+		if (!krustvm_has_frame(ram, gfn)) {
+			gfn++;
+			continue;
+		}
+		pfn = frame_of(ram, gfn);
+		for (run = 0; gfn < end && *backing(ram, gfn) == FRAME(pfn + run); run++) {
+			WRITE_ONCE(*backing(ram, gfn++), GIVEN_UP);
+			if (!xa_empty(&guest->frames))
+				xa_erase(&guest->frames, pfn + run);
+		}
+		unpin_user_page_range_dirty_lock(pfn_to_page(pfn), run, true);
+		WRITE_ONCE(guest->owned_pages, guest->owned_pages - run);
+		cond_resched();
 	}
-	if (!entry || pfn - first >= entry_pages(entry))
-		return false;
-	*gfn = entry_gfn(entry) + pfn - first;
-	return true;
 }
 
 void krustvm_unpin_all(struct krustvm_guest *guest)
 {
-	unsigned long pfn;
-	void *entry;
+	struct krustvm_ram *ram;
 
-	xa_for_each(&guest->frames, pfn, entry) {
-		unpin_user_page_range_dirty_lock(pfn_to_page(pfn), entry_pages(entry), true);
-		cond_resched();
-	}
 	xa_destroy(&guest->frames);
+	xa_destroy(&guest->blocks);
+	for (ram = guest->ram; ram < guest->ram + guest->nr_ranges && ram->backing; ram++)
+		unpin(guest, ram, ram->base, ram->npages);
+}
+
+/*
+ * Takes back the @count pages at @gfn that the vCPU in @slot gives up. The
+ * caller holds the VM's lock.
+ */
+int krustvm_take_back(struct krustvm_guest *guest, u32 slot, gfn_t gfn, unsigned long count)
+{
+	struct krustvm_ram *ram = krustvm_find_ram(guest, gfn);
+	/* No donation crosses a block's edge, so the first touch in a block may refill it. */
+	bool block = IS_ALIGNED(gfn | count, KRUSTVM_BLOCK_PAGES);
+	struct arm_smccc_res res;
+
+	for (;;) {
+		/* A refusal is the guest's own doing, and Rcore tells it so. */
+		if (krustvm_query(KRUSTVM_CALL_TAKE_BACK, guest->handle, slot, &res))
+			return 0;
+		if (!res.a2)
+			break;
+		unpin(guest, ram, gpa_to_gfn(res.a1), res.a2 >> PAGE_SHIFT);
+	}
+	while (count--)
+		WRITE_ONCE(*backing(ram, gfn++), block ? UNTOUCHED : GIVEN_UP);
+	return 0;
 }
 
 static int pin(unsigned long hva, int count, struct page **pages)
@@ -49,31 +118,34 @@ static int pin(unsigned long hva, int count, struct page **pages)
 	return pin_user_pages_fast(hva, count, FOLL_WRITE | FOLL_LONGTERM, pages) ?: -EFAULT;
 }
 
+/* If a map cannot grow, the log names a frame by its physical address. */
+static void note_frames(struct krustvm_guest *guest, struct krustvm_ram *ram, gfn_t gfn,
+			unsigned long pfn, unsigned long count)
+{
+	bool block = count == KRUSTVM_BLOCK_PAGES && IS_ALIGNED(pfn, KRUSTVM_BLOCK_PAGES);
+	const gfp_t gfp = GFP_KERNEL_ACCOUNT | __GFP_NOWARN;
+	unsigned long i;
+
+	if (block)
+		xa_store(&guest->blocks, pfn / KRUSTVM_BLOCK_PAGES, xa_mk_value(gfn), gfp);
+	for (i = 0; i < count; i++) {
+		WRITE_ONCE(*backing(ram, gfn + i), FRAME(pfn + i));
+		if (!block)
+			xa_store(&guest->frames, pfn + i, xa_mk_value(gfn + i), gfp);
+	}
+	WRITE_ONCE(guest->owned_pages, guest->owned_pages + count);
+}
+
 /* Hands over @count pinned pages, consecutive on both sides, or leaves things as they were. */
 static int give_run(struct krustvm_guest *guest, u32 function, gfn_t gfn, unsigned long pfn,
 		    unsigned long count)
 {
-	bool block = count == KRUSTVM_BLOCK_PAGES && IS_ALIGNED(pfn, KRUSTVM_BLOCK_PAGES);
-	unsigned long noted, entries = block ? 1 : count;
-	int error = 0, ret = 0;
+	int error = krustvm_call(function, guest->handle, gfn_to_gpa(gfn), PFN_PHYS(pfn),
+				 count << PAGE_SHIFT);
 
-	for (noted = 0; noted < entries; noted++) {
-		ret = xa_insert(&guest->frames, pfn + noted, frame_entry(gfn + noted, block),
-				GFP_KERNEL_ACCOUNT);
-		if (ret)
-			break;
-	}
-	if (!ret)
-		error = krustvm_call(function, guest->handle, gfn_to_gpa(gfn), PFN_PHYS(pfn),
-				     count << PAGE_SHIFT);
-	if (!ret && !error)
+	if (!error)
 		return 0;
-
-	while (noted--)
-		xa_erase(&guest->frames, pfn + noted);
-	if (ret == -ENOMEM)
-		return ret;
-	if (ret == -EBUSY || error == KRUSTVM_E_NOT_OWNER)
+	if (error == KRUSTVM_E_NOT_OWNER)
 		krustvm_complain("the page for guest address 0x%llx is already %s; %s",
 				 gfn_to_gpa(gfn), "a protected VM's",
 				 "give each VM and each slot memory of its own");
@@ -109,8 +181,7 @@ static int give_range(struct krustvm_guest *guest, u32 function, struct krustvm_
 		ret = give_run(guest, function, gfn + done, pfn, run);
 		if (ret)
 			break;
-		bitmap_set(ram->present, gfn + done - ram->base, run);
-		WRITE_ONCE(guest->owned_pages, guest->owned_pages + run);
+		note_frames(guest, ram, gfn + done, pfn, run);
 	}
 	unpin_user_pages(pages + done, count - done);
 	return ret;
@@ -145,15 +216,15 @@ static int give_around(struct krustvm_guest *guest, u32 function, struct krustvm
 	low = max3(ALIGN_DOWN(gfn, size), ram->base, slot->base_gfn);
 	high = min3(ALIGN_DOWN(gfn, size) + size, ram->base + ram->npages,
 		    slot->base_gfn + slot->npages);
-	while (first > low && !test_bit(first - 1 - ram->base, ram->present))
+	while (first > low && *backing(ram, first - 1) == UNTOUCHED)
 		first--;
-	while (end < high && !test_bit(end - ram->base, ram->present))
+	while (end < high && *backing(ram, end) == UNTOUCHED)
 		end++;
 
 	ret = give_range(guest, function, ram, first, hva - ((gfn - first) << PAGE_SHIFT),
 			 end - first);
 	/* Only the page that was asked for has to work. */
-	if (test_bit(gfn - ram->base, ram->present))
+	if (krustvm_has_frame(ram, gfn))
 		return 0;
 	return ret == -EPERM ? ret : give_range(guest, function, ram, gfn, hva, 1);
 }
@@ -168,7 +239,7 @@ int krustvm_give(struct krustvm_guest *guest, gfn_t gfn, u32 function)
 	int ret;
 
 	/* Another vCPU got here first. */
-	if (ram && test_bit(gfn - ram->base, ram->present))
+	if (ram && krustvm_has_frame(ram, gfn))
 		return 0;
 
 	ret = ram ? give_around(guest, function, ram, gfn) : -EFAULT;

@@ -28,7 +28,7 @@ u64 krustvm_gic_config(void)
 {
 	struct arm_smccc_res res;
 
-	WARN_ON(krustvm_query(KRUSTVM_CALL_GIC_INFO, 0, &res));
+	WARN_ON(krustvm_query(KRUSTVM_CALL_GIC_INFO, 0, 0, &res));
 	return lower_32_bits(res.a1);
 }
 
@@ -83,9 +83,8 @@ void krustvm_vcpu_flush(struct kvm_vcpu *vcpu)
 	unsigned long hcr = READ_ONCE(*vcpu_hcr(vcpu));
 	unsigned int i, nr_lrs = gic ? gic->used_lrs : 0;
 
-	/* Rcore overwrites the FP registers without saving them. */
-	if (!test_thread_flag(TIF_FOREIGN_FPSTATE))
-		fpsimd_save_and_flush_cpu_state();
+	/* Rcore overwrites the FP registers, which may be those of any task that ran here. */
+	fpsimd_save_and_flush_cpu_state();
 
 	krustvm_vcpu_settle(vcpu);
 	page->entry = (struct krustvm_entry) {
@@ -179,6 +178,7 @@ int krustvm_vcpu_sync(struct kvm_vcpu *vcpu, int error)
 	state->answer = KRUSTVM_ANSWER_RETRY;
 	state->reason = page->exit.reason;
 	state->address = page->exit.address;
+	state->size = page->exit.size;
 	state->target = page->exit.data;
 	if (gic) {
 		gic->vgic_vmcr = page->exit.gic_vmcr;
@@ -197,7 +197,8 @@ bool krustvm_claims_exit(struct kvm_vcpu *vcpu)
 {
 	const unsigned long claimed = BIT(KRUSTVM_EXIT_FAULT) | BIT(KRUSTVM_EXIT_MMIO_READ) |
 				      BIT(KRUSTVM_EXIT_MMIO_WRITE) | BIT(KRUSTVM_EXIT_CPU_ON) |
-				      BIT(KRUSTVM_EXIT_CPU_OFF) | BIT(KRUSTVM_EXIT_SERROR);
+				      BIT(KRUSTVM_EXIT_CPU_OFF) | BIT(KRUSTVM_EXIT_SERROR) |
+				      BIT(KRUSTVM_EXIT_RELINQUISH);
 
 	return vcpu->arch.krustvm.error || (claimed & BIT(vcpu->arch.krustvm.reason));
 }
@@ -216,18 +217,34 @@ static int handle_refusal(struct kvm_vcpu *vcpu)
 	return -EIO;
 }
 
-static int handle_fault(struct kvm_vcpu *vcpu)
+static int donate(struct krustvm_guest *guest, gfn_t gfn, unsigned long count)
+{
+	int idx = srcu_read_lock(&guest->kvm->srcu);
+	int ret = 0;
+
+	for (; count && !ret; count--) {
+		ret = krustvm_give(guest, gfn++, KRUSTVM_CALL_VM_DONATE);
+		cond_resched();
+	}
+	srcu_read_unlock(&guest->kvm->srcu, idx);
+	return ret;
+}
+
+static int handle_memory(struct kvm_vcpu *vcpu)
 {
 	struct krustvm_vcpu *state = &vcpu->arch.krustvm;
 	struct krustvm_vm *vm = &vcpu->kvm->arch.krustvm;
-	int idx, ret = 0;
+	unsigned long count = state->size >> PAGE_SHIFT;
+	gfn_t gfn = gpa_to_gfn(state->address);
+	int ret;
 
 	mutex_lock(&vm->lock);
-	if (vm->guest && vm->guest->handle == state->entered) {
-		idx = srcu_read_lock(&vcpu->kvm->srcu);
-		ret = krustvm_give(vm->guest, gpa_to_gfn(state->address), KRUSTVM_CALL_VM_DONATE);
-		srcu_read_unlock(&vcpu->kvm->srcu, idx);
-	}
+	if (!vm->guest || vm->guest->handle != state->entered)
+		ret = 0;
+	else if (state->reason == KRUSTVM_EXIT_FAULT)
+		ret = donate(vm->guest, gfn, count);
+	else
+		ret = krustvm_take_back(vm->guest, state->slot, gfn, count);
 	mutex_unlock(&vm->lock);
 	return ret ?: 1;
 }
@@ -280,7 +297,8 @@ int krustvm_handle_exit(struct kvm_vcpu *vcpu)
 
 	switch (vcpu->arch.krustvm.reason) {
 	case KRUSTVM_EXIT_FAULT:
-		return handle_fault(vcpu);
+	case KRUSTVM_EXIT_RELINQUISH:
+		return handle_memory(vcpu);
 	case KRUSTVM_EXIT_MMIO_READ:
 	case KRUSTVM_EXIT_MMIO_WRITE:
 		return handle_mmio(vcpu);

@@ -113,7 +113,7 @@ int krustvm_load_slot(struct krustvm_guest *guest, struct kvm_memory_slot *slot)
 	for (hva = slot->userspace_addr; hva < slot_end(slot); hva = max(next, hva + PAGE_SIZE)) {
 		gfn = hva_to_gfn_memslot(hva, slot);
 		next = hva;
-		if (test_bit(gfn - ram->base, ram->present))
+		if (krustvm_has_frame(ram, gfn))
 			continue;
 		cond_resched();
 		next = skip_hole(hva);

@@ -4,6 +4,7 @@
 #include "adaptor.h"
 
 #include <linux/sysfs.h>
+#include <linux/vmalloc.h>
 
 static struct kobject *vms_kobj;
 
@@ -18,7 +19,7 @@ static struct arm_smccc_res ask(u32 function)
 {
 	struct arm_smccc_res res;
 
-	krustvm_query(function, 0, &res);
+	krustvm_query(function, 0, 0, &res);
 	return res;
 }
 
@@ -76,10 +77,18 @@ static struct krustvm_guest *to_guest(struct kobject *kobj)
 	return container_of(kobj, struct krustvm_guest, kobj);
 }
 
+static unsigned long count_granted(struct krustvm_guest *guest)
+{
+	struct arm_smccc_res res;
+
+	return krustvm_query(KRUSTVM_CALL_VM_INFO, guest->handle, 0, &res) ? 0 : res.a1;
+}
+
 ATTRIBUTE(kind, "%s", "protected");
 ATTRIBUTE(pid, "%d", to_guest(kobj)->pid);
 ATTRIBUTE(vcpus, "%u", to_guest(kobj)->nr_vcpus);
 ATTRIBUTE(pages, "%lu", READ_ONCE(to_guest(kobj)->owned_pages));
+ATTRIBUTE(granted_pages, "%lu", count_granted(to_guest(kobj)));
 ATTRIBUTE(ram_bytes, "%lu", to_guest(kobj)->ram_pages << PAGE_SHIFT);
 
 static struct attribute *guest_attrs[] = {
@@ -87,6 +96,7 @@ static struct attribute *guest_attrs[] = {
 	&pid_attr.attr,
 	&vcpus_attr.attr,
 	&pages_attr.attr,
+	&granted_pages_attr.attr,
 	&ram_bytes_attr.attr,
 	NULL
 };
@@ -94,7 +104,12 @@ ATTRIBUTE_GROUPS(guest);
 
 static void free_guest(struct rcu_head *rcu)
 {
-	kfree(container_of(rcu, struct krustvm_guest, rcu));
+	struct krustvm_guest *guest = container_of(rcu, struct krustvm_guest, rcu);
+	unsigned int i;
+
+	for (i = 0; i < guest->nr_ranges; i++)
+		vfree(guest->ram[i].backing);
+	kfree(guest);
 }
 
 static void release_guest(struct kobject *kobj)

@@ -95,6 +95,7 @@ static void report(phys_addr_t address, const char *access)
 /* Returns true if the abort is dealt with. This runs in any context, and never sleeps. */
 bool krustvm_handle_sea(unsigned long far, unsigned long esr, struct pt_regs *regs)
 {
+	bool write = esr & ESR_ELx_WNR;
 	phys_addr_t frame;
 	bool mapped;
 
@@ -104,7 +105,7 @@ bool krustvm_handle_sea(unsigned long far, unsigned long esr, struct pt_regs *re
 
 	mapped = translate(far, &frame);
 	if (mapped)
-		report(frame + offset_in_page(far), esr & ESR_ELx_WNR ? "wrote" : "read");
+		report(frame + offset_in_page(far), write ? "wrote" : "read");
 
 	if (user_mode(regs)) {
 		arm64_notify_die("access to a protected VM's memory", regs, SIGBUS, BUS_OBJERR,
@@ -117,5 +118,6 @@ bool krustvm_handle_sea(unsigned long far, unsigned long esr, struct pt_regs *re
 		return true;
 
 	/* This code cannot take a fault, so it runs again, on the sink page if need be. */
-	return !mapped || krustvm_call(KRUSTVM_CALL_SINK, frame, 0, 0, 0) != KRUSTVM_E_BAD_RANGE;
+	return !mapped ||
+	       krustvm_call(KRUSTVM_CALL_SINK, frame, write, 0, 0) != KRUSTVM_E_BAD_RANGE;
 }

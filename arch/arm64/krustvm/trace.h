@@ -25,6 +25,7 @@ TRACE_DEFINE_ENUM(KRUSTVM_EXIT_CPU_OFF);
 TRACE_DEFINE_ENUM(KRUSTVM_EXIT_SYSTEM_OFF);
 TRACE_DEFINE_ENUM(KRUSTVM_EXIT_SYSTEM_RESET);
 TRACE_DEFINE_ENUM(KRUSTVM_EXIT_SERROR);
+TRACE_DEFINE_ENUM(KRUSTVM_EXIT_RELINQUISH);
 
 /* Every call but VCPU_RUN, which shows as its exit. */
 TRACE_EVENT(krustvm_call,
@@ -48,7 +49,8 @@ TRACE_EVENT(krustvm_call,
 				       call_name(SINK), call_name(VM_CREATE), call_name(VM_RAM),
 				       call_name(VM_VCPU), call_name(VM_GICV), call_name(VM_LOAD),
 				       call_name(VM_LAUNCH), call_name(VM_DONATE),
-				       call_name(VM_DESTROY)),
+				       call_name(VM_DESTROY), call_name(VM_INFO),
+				       call_name(TAKE_BACK)),
 		      __entry->x[0], __entry->x[1], __entry->x[2], __entry->x[3], __entry->error)
 );
 
@@ -60,7 +62,7 @@ TRACE_EVENT(krustvm_exit,
 	    TP_STRUCT__entry(__field(u16, vm)
 			     __field(u16, vcpu)
 			     __field(u16, reason)
-			     __field(u16, size)
+			     __field(u32, size)
 			     __field(u64, address)
 			     __field(u64, data)),
 
@@ -79,7 +81,7 @@ TRACE_EVENT(krustvm_exit,
 				       exit_name(MMIO_WRITE), exit_name(REG_READ),
 				       exit_name(REG_WRITE), exit_name(CPU_ON), exit_name(CPU_OFF),
 				       exit_name(SYSTEM_OFF), exit_name(SYSTEM_RESET),
-				       exit_name(SERROR)),
+				       exit_name(SERROR), exit_name(RELINQUISH)),
 		      __entry->address, __entry->size, __entry->data)
 );
 

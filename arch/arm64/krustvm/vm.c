@@ -9,6 +9,7 @@
 #include <linux/idr.h>
 #include <linux/mm.h>
 #include <linux/sched/signal.h>
+#include <linux/vmalloc.h>
 
 /* Every guest that may own frames. Readers need only RCU. */
 LIST_HEAD(krustvm_guests);
@@ -113,8 +114,8 @@ static int add_ram(struct krustvm_guest *guest, struct krustvm_ram *ram)
 	if (error)
 		return unexpected("add RAM", error);
 
-	ram->present = kvcalloc(BITS_TO_LONGS(ram->npages), sizeof(long), GFP_KERNEL_ACCOUNT);
-	return ram->present ? 0 : -ENOMEM;
+	ram->backing = __vcalloc(ram->npages, sizeof(*ram->backing), GFP_KERNEL_ACCOUNT);
+	return ram->backing ? 0 : -ENOMEM;
 }
 
 static int add_vcpu(struct krustvm_guest *guest, struct kvm_vcpu *vcpu, unsigned int nr_slots)
@@ -153,11 +154,12 @@ static int create(struct krustvm_guest *guest)
 	unsigned long i;
 	int ret;
 
-	krustvm_query(KRUSTVM_CALL_INFO, 0, &info);
+	krustvm_query(KRUSTVM_CALL_INFO, 0, 0, &info);
 	guest->id = take_slot(&vm_slots, info.a2, "VM");
 	if (guest->id < 0)
 		return guest->id;
-	ret = unexpected("make a VM", krustvm_query(KRUSTVM_CALL_VM_CREATE, guest->id, &res));
+	ret = unexpected("make a VM",
+			 krustvm_query(KRUSTVM_CALL_VM_CREATE, guest->id, 0, &res));
 	if (ret)
 		return ret;
 	guest->handle = res.a1;
@@ -213,7 +215,7 @@ static void destroy(struct krustvm_guest *guest)
 
 	if (guest->handle) {
 		/* This fails only if Rcore has already ended the VM, before a host reset. */
-		while (!krustvm_query(KRUSTVM_CALL_VM_DESTROY, guest->handle, &res) && res.a1)
+		while (!krustvm_query(KRUSTVM_CALL_VM_DESTROY, guest->handle, 0, &res) && res.a1)
 			cond_resched();
 		krustvm_unpin_all(guest);
 
@@ -221,13 +223,12 @@ static void destroy(struct krustvm_guest *guest)
 		list_del_rcu(&guest->node);
 		spin_unlock(&guests_lock);
 	}
-	kobject_del(&guest->kobj);
+	if (guest->kobj.state_in_sysfs)
+		kobject_del(&guest->kobj);
 	for (i = 0; i < guest->nr_vcpus; i++)
 		ida_free(&vcpu_slots, guest->vcpu_slots[i]);
 	if (guest->id >= 0)
 		ida_free(&vm_slots, guest->id);
-	for (i = 0; i < guest->nr_ranges; i++)
-		kvfree(guest->ram[i].present);
 	account_locked_vm(guest->kvm->mm, guest->locked_pages, false);
 	kobject_put(&guest->kobj);
 }
@@ -247,6 +248,7 @@ int krustvm_launch(struct kvm_vcpu *boot)
 	guest->id = -1;
 	guest->pid = task_tgid_nr(current);
 	xa_init_flags(&guest->frames, XA_FLAGS_ACCOUNT);
+	xa_init_flags(&guest->blocks, XA_FLAGS_ACCOUNT);
 	ratelimit_default_init(&guest->touches);
 	krustvm_sysfs_init_guest(guest);
 

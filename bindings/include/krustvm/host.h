@@ -10,6 +10,7 @@
 #ifndef KRUSTVM_BINDGEN
 #include <linux/types.h>
 #endif
+#include <krustvm/error.h>
 
 /*
  * "hvc #0" with the number in x0 and the arguments in x1 to x4. x0 returns 0
@@ -19,7 +20,7 @@
 #define KRUSTVM_CALL_INFO	0xc6004b00 /* -> version, VM slots, vCPU slots */
 #define KRUSTVM_CALL_POOL_INFO	0xc6004b01 /* -> bytes, free bytes */
 #define KRUSTVM_CALL_GIC_INFO	0xc6004b02 /* -> ICH_VTR_EL2 */
-#define KRUSTVM_CALL_SINK	0xc6004b03 /* physical address */
+#define KRUSTVM_CALL_SINK	0xc6004b03 /* physical address, 1 for a write */
 #define KRUSTVM_CALL_VM_CREATE	0xc6004b10 /* VM slot -> VM */
 #define KRUSTVM_CALL_VM_RAM	0xc6004b11 /* VM, guest address, size */
 #define KRUSTVM_CALL_VM_VCPU	0xc6004b12 /* VM, vCPU id, vCPU slot */
@@ -28,26 +29,9 @@
 #define KRUSTVM_CALL_VM_LAUNCH	0xc6004b15 /* VM, vCPU id, PC, x0 */
 #define KRUSTVM_CALL_VM_DONATE	0xc6004b16 /* VM, guest address, physical address, size */
 #define KRUSTVM_CALL_VM_DESTROY	0xc6004b17 /* VM -> 1 if there is more to do */
+#define KRUSTVM_CALL_VM_INFO	0xc6004b18 /* VM -> granted pages */
 #define KRUSTVM_CALL_VCPU_RUN	0xc6004b20 /* VM, vCPU slot */
-
-enum krustvm_error {
-	KRUSTVM_E_NOT_SUPPORTED = 1,
-	KRUSTVM_E_UNALIGNED,
-	KRUSTVM_E_BAD_RANGE,
-	KRUSTVM_E_TOO_LARGE,
-	KRUSTVM_E_NOT_RAM,
-	KRUSTVM_E_NOT_OWNER,
-	KRUSTVM_E_NOT_GUEST_RAM,
-	KRUSTVM_E_EXISTS,
-	KRUSTVM_E_NO_SUCH_VM,
-	KRUSTVM_E_NO_SUCH_VCPU,
-	KRUSTVM_E_WRONG_STATE,
-	KRUSTVM_E_BUSY,
-	KRUSTVM_E_POOL_EMPTY,
-	KRUSTVM_E_BAD_RUN_PAGE,
-	KRUSTVM_E_BAD_PLATFORM,
-	KRUSTVM_E_AREA_TOO_SMALL,
-};
+#define KRUSTVM_CALL_TAKE_BACK	0xc6004b21 /* VM, vCPU slot -> guest address, size */
 
 #define KRUSTVM_GUEST_ADDRESS_BITS	40
 #define KRUSTVM_MAX_RAM_RANGES		16
@@ -84,7 +68,7 @@ enum krustvm_exit_reason {
 	KRUSTVM_EXIT_INTERRUPT,
 	KRUSTVM_EXIT_WFI,
 	KRUSTVM_EXIT_WFE,
-	KRUSTVM_EXIT_FAULT,		/* address: the page */
+	KRUSTVM_EXIT_FAULT,		/* address, size: RAM that needs frames */
 	KRUSTVM_EXIT_MMIO_READ,		/* address, size */
 	KRUSTVM_EXIT_MMIO_WRITE,	/* address, size, data */
 	KRUSTVM_EXIT_REG_READ,		/* address: encoded as in ESR_EL2.ISS */
@@ -94,6 +78,7 @@ enum krustvm_exit_reason {
 	KRUSTVM_EXIT_SYSTEM_OFF,
 	KRUSTVM_EXIT_SYSTEM_RESET,
 	KRUSTVM_EXIT_SERROR,
+	KRUSTVM_EXIT_RELINQUISH,	/* address, size: RAM to take back */
 };
 
 /* A field that the reason does not use is zero. */

@@ -62,6 +62,19 @@ impl<S: Space> Pages<S> {
         Self::new(address & !(PAGE_SIZE - 1), PAGE_SIZE)
     }
 
+    /// Every page that holds one of the `size` bytes at `address`.
+    pub fn covering(address: u64, size: u64) -> Result<Self, Error> {
+        let size = size.checked_add(address % PAGE_SIZE);
+        let size = size.and_then(|size| size.checked_next_multiple_of(PAGE_SIZE));
+        Self::new(address & !(PAGE_SIZE - 1), size.ok_or(Error::BadRange)?)
+    }
+
+    /// What is left of these pages from `address` on, if anything.
+    pub fn starting_at(self, address: u64) -> Option<Self> {
+        let start = address.max(self.start);
+        Self::new(start, self.end.checked_sub(start)?).ok()
+    }
+
     /// The first address.
     pub fn start(self) -> u64 {
         self.start

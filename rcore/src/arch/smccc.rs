@@ -38,8 +38,19 @@ pub const TRNG_GET_UUID: u32 = 0x8400_0052;
 pub const TRNG_RND32: u32 = 0x8400_0053;
 pub const TRNG_RND64: u32 = TRNG_RND32 | SMC64;
 
+pub const VENDOR_UID: u32 = 0x8600_ff01;
+pub const KVM_FEATURES: u32 = 0x8600_0000;
+pub const HYP_MEMINFO: u32 = 0xc600_0002;
+pub const MEM_SHARE: u32 = 0xc600_0003;
+pub const MEM_UNSHARE: u32 = 0xc600_0004;
+pub const MEM_RELINQUISH: u32 = 0xc600_0009;
+/// 28b46fb6-2ec5-11e9-a9ca-4b564d003a74, as `VENDOR_UID` returns it.
+pub const KVM_UID: [u64; 4] = [0xb66f_b428, 0xe911_c52e, 0x564b_caa9, 0x743a_004d];
+
 pub const SUCCESS: u64 = 0;
 pub const NOT_SUPPORTED: u64 = -1i64 as u64;
+/// SMCCC's number for it. PSCI, whose errors follow, has its own.
+pub const INVALID_PARAMETER: u64 = -3i64 as u64;
 pub const INVALID_PARAMETERS: u64 = -2i64 as u64;
 pub const DENIED: u64 = -3i64 as u64;
 pub const ALREADY_ON: u64 = -4i64 as u64;
@@ -53,7 +64,7 @@ pub const AFFINITY_ON_PENDING: u64 = 2;
 pub const NO_TRUSTED_OS: u64 = 2;
 
 pub const VERSION_1_0: u64 = 0x1_0000;
-pub const VERSION_1_1: u64 = 0x1_0001;
+pub const VERSION_1_2: u64 = 0x1_0002;
 
 /// The function that a call's x0 names.
 pub fn function(x0: u64) -> u32 {

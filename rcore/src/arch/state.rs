@@ -84,6 +84,18 @@ impl Registers {
         self.pstate &= !(pstate::BTYPE | pstate::SS);
     }
 
+    /// Goes back to the `HVC` that trapped, which the CPU has already stepped over.
+    pub fn repeat_call(&mut self) {
+        self.pc = self.pc.wrapping_sub(4);
+    }
+
+    /// Sets a call's results, from x0 on.
+    pub fn reply<const N: usize>(&mut self, results: [u64; N]) {
+        for (register, result) in self.x.iter_mut().zip(results) {
+            *register = result;
+        }
+    }
+
     /// Completes a trapped `MRS`, which reads `value`, or a trapped `MSR`.
     pub fn complete_register_access(&mut self, access: &Syndrome, value: u64) {
         if access.has(esr::READ) {

@@ -8,7 +8,7 @@ use crate::arch::state::Start;
 use crate::metadata::Local;
 use crate::sync::{Held, Nothing};
 use crate::vm::{self, VcpuId, VmHandle};
-use crate::{Error, abi, exits};
+use crate::{Error, abi, exits, require};
 
 /// Major, minor and patch, in 16 bits each.
 const VERSION: u64 = (number(env!("CARGO_PKG_VERSION_MAJOR")) << 32)
@@ -42,7 +42,10 @@ pub fn call(
             return Ok([pool.region().frames().size(), free, 0]);
         }
         abi::CALL_GIC_INFO => return Ok([local.cpu.ich_vtr().ok_or(Error::NotSupported)?, 0, 0]),
-        abi::CALL_SINK => core.pmem.lock(held).sink(x1)?,
+        abi::CALL_SINK => {
+            require(x2 <= 1, Error::BadArgument)?;
+            core.pmem.lock(held).sink(x1, x2 == 1)?;
+        }
         abi::CALL_VM_CREATE => return Ok([vm::create(core, held, core.vm_id(x1)?)?.0, 0, 0]),
         abi::CALL_VM_RAM => vm::add_ram(core, held, handle, GuestPages::new(x2, x3)?)?,
         abi::CALL_VM_VCPU => vm::add_vcpu(core, held, handle, vcpu_id(x2)?, core.vcpu_slot(x3)?)?,
@@ -53,6 +56,14 @@ pub fn call(
         }
         abi::CALL_VM_DONATE => vm::donate(core, held, handle, GuestPages::new(x2, x4)?, x3)?,
         abi::CALL_VM_DESTROY => return Ok([vm::destroy(core, held, handle)? as u64, 0, 0]),
+        abi::CALL_VM_INFO => {
+            return Ok([core.vm(handle.id())?.lock(held).running(handle)?.granted(), 0, 0]);
+        }
+        abi::CALL_TAKE_BACK => {
+            if let Some(pages) = vm::take_back(core, held, handle, core.vcpu_slot(x2)?)? {
+                return Ok([pages.start(), pages.size(), 0]);
+            }
+        }
         _ => return Err(Error::NotSupported),
     }
     Ok([0; 3])

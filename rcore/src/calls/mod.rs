@@ -20,13 +20,13 @@ pub fn host_trap(local: &mut Local, registers: &mut Registers, syndrome: &Syndro
     let standard = syndrome.get(esr::IMM16) == 0;
     match syndrome.class() {
         class::HVC64 if standard => match host::call(local, held, x0, [x1, x2, x3, x4]) {
-            Ok([x1, x2, x3]) => reply(registers, [0, x1, x2, x3]),
-            Err(error) => reply(registers, [status(error), 0, 0, 0]),
+            Ok([x1, x2, x3]) => registers.reply([0, x1, x2, x3]),
+            Err(error) => registers.reply([status(error), 0, 0, 0]),
         },
         class::HVC64 => registers.set(0, smccc::NOT_SUPPORTED),
         class::SMC64 => {
             let results = standard.then(|| firmware::relay(local, held, [x0, x1, x2, x3]));
-            reply(registers, results.unwrap_or([smccc::NOT_SUPPORTED, 0, 0, 0]));
+            registers.reply(results.unwrap_or([smccc::NOT_SUPPORTED, 0, 0, 0]));
             registers.skip_instruction();
         }
         class::DATA_ABORT | class::INSTRUCTION_ABORT => abort(local, held, registers, syndrome),
@@ -43,12 +43,6 @@ pub fn host_trap(local: &mut Local, registers: &mut Registers, syndrome: &Syndro
 /// The value of x0 that reports `error`.
 pub fn status(error: Error) -> u64 {
     (error as u64).wrapping_neg()
-}
-
-fn reply(registers: &mut Registers, results: [u64; 4]) {
-    for (register, result) in registers.x.iter_mut().zip(results) {
-        *register = result;
-    }
 }
 
 fn abort(local: &mut Local, held: &mut Held<Nothing>, registers: &mut Registers, abort: &Syndrome) {

@@ -10,16 +10,17 @@ pub mod inject;
 mod protocol;
 mod psci;
 mod sysreg;
+mod vendor;
 
 use protocol::{Answer, Entry, Exit};
 
 use crate::arch::smccc;
 use crate::arch::state::{GuestState, Registers, World};
 use crate::arch::syndrome::{Syndrome, Trap, class, esr};
-use crate::hardware::Cpu;
+use crate::hardware::{Cpu, on_guest_stack};
 use crate::metadata::{Local, RcoreMetadata};
 use crate::sync::{Held, Nothing};
-use crate::vm::{Online, Pending, Power, VcpuContext, VcpuSlot, VmHandle};
+use crate::vm::{Online, Pending, Power, VcpuContext, VcpuId, VcpuSlot, VmHandle};
 use crate::{Error, abi};
 
 /// `ESR_EL2.TI` for a `WFI`. The timed forms count as `WFE`, since the host cannot time them.
@@ -32,14 +33,24 @@ pub fn run(
     handle: VmHandle,
     slot: VcpuSlot,
 ) -> Result<(), Error> {
+    let vcpu = local.core.vcpu(slot)?;
+    let (mut context, mut held) = vcpu.context.try_lock_outer(held).ok_or(Error::Busy)?;
+    let id = context.id_in(handle)?;
+    on_guest_stack(|| run_locked(local, &mut held, (handle, id, slot), &mut context))
+}
+
+fn run_locked(
+    local: &mut Local,
+    held: &mut Held<VcpuContext>,
+    (handle, id, slot): (VmHandle, VcpuId, VcpuSlot),
+    context: &mut VcpuContext,
+) -> Result<(), Error> {
     let (core, page) = (local.core, local.run_page);
     let vcpu = core.vcpu(slot)?;
-    let (mut context, mut held) = vcpu.context.try_lock_outer(held).ok_or(Error::Busy)?;
-    let (_, id) = context.owner.filter(|&(vm, _)| vm == handle).ok_or(Error::NoSuchVcpu)?;
     let mut entry = Entry::read(page, local.cpu.list_registers())?;
 
     if context.online.is_none() {
-        let (mut info, mut held) = core.vm(handle.id())?.lock_outer(&mut held);
+        let (mut info, mut held) = core.vm(handle.id())?.lock_outer(held);
         let vm = info.running(handle)?;
         let mut power = vcpu.power.lock(&mut held);
         if let Power::Starting(start) = *power {
@@ -62,7 +73,7 @@ pub fn run(
         // Each vCPU expects a TLB and an instruction cache of its own.
         cpu.invalidate_local_guest_caches();
     }
-    let mut guest = Guest { core, held: &mut held, cpu, handle, online, state };
+    let mut guest = Guest { core, held, cpu, handle, online, state };
     guest.finish_access(entry.answer);
     let exit = if hosts_serror { Exit::Interrupt } else { guest.run_to_exit() };
     local.cpu.unload_guest(state, &mut entry.interrupts);
@@ -72,7 +83,7 @@ pub fn run(
     match exit {
         Exit::CpuOff => {
             context.online = None;
-            *vcpu.power.lock(&mut held) = Power::Off;
+            *vcpu.power.lock(held) = Power::Off;
         }
         // Its power state stays `On`, so that nothing can start it again.
         Exit::SystemOff | Exit::SystemReset | Exit::SError => context.online = None,
@@ -135,7 +146,7 @@ impl Guest<'_, '_> {
     /// Applies the host's answer to the instruction that asked for it, and to nothing else.
     fn finish_access(&mut self, answer: Answer) {
         match (self.online.pending.take(), answer) {
-            (None, _) | (_, Answer::Retry) => {}
+            (None | Some(Pending::Relinquish(_)), _) | (_, Answer::Retry) => {}
             (Some(Pending::Mmio(access)), Answer::Done(data)) => self.finish_mmio(&access, data),
             (Some(Pending::Mmio(access)), Answer::Refuse) => self.external_abort(&access),
             (Some(Pending::Register(access)), Answer::Done(data)) => {

@@ -70,6 +70,7 @@ pub enum Exit {
     SystemOff,
     SystemReset,
     SError,
+    Relinquish(GuestPages),
 }
 
 impl Exit {
@@ -79,7 +80,7 @@ impl Exit {
             Self::Interrupt => (ExitReason::Interrupt, 0, 0, 0),
             Self::Wfi => (ExitReason::Wfi, 0, 0, 0),
             Self::Wfe => (ExitReason::Wfe, 0, 0, 0),
-            Self::Fault(page) => (ExitReason::Fault, page.start(), 0, 0),
+            Self::Fault(pages) => (ExitReason::Fault, pages.start(), pages.size(), 0),
             Self::MmioRead { address, size } => (ExitReason::MmioRead, address, size, 0),
             Self::MmioWrite { address, size, data } => (ExitReason::MmioWrite, address, size, data),
             Self::RegisterRead { register } => (ExitReason::RegRead, register, 0, 0),
@@ -89,6 +90,7 @@ impl Exit {
             Self::SystemOff => (ExitReason::SystemOff, 0, 0, 0),
             Self::SystemReset => (ExitReason::SystemReset, 0, 0, 0),
             Self::SError => (ExitReason::Serror, 0, 0, 0),
+            Self::Relinquish(pages) => (ExitReason::Relinquish, pages.start(), pages.size(), 0),
         };
         let gic_vmcr = vmcr & ICH_VMCR_SHOWN;
         page.set_exit(&abi::Exit { reason: reason as u64, address, size, data, gic_vmcr });

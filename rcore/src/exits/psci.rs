@@ -16,7 +16,7 @@ impl Guest<'_, '_> {
         let narrow = |x: u64| if function & SMC64 == 0 { (x as u32).into() } else { x };
         let (x1, x2, x3) = (narrow(x1), narrow(x2), narrow(x3));
         let (result, exit) = match function {
-            SMCCC_VERSION => (VERSION_1_1, None),
+            SMCCC_VERSION => (VERSION_1_2, None),
             SMCCC_ARCH_FEATURES => (arch_features(x1 as u32), None),
             PSCI_VERSION => (VERSION_1_0, None),
             PSCI_FEATURES => (psci_features(x1 as u32), None),
@@ -31,7 +31,7 @@ impl Guest<'_, '_> {
             CPU_OFF => return Some(Exit::CpuOff),
             SYSTEM_OFF => return Some(Exit::SystemOff),
             SYSTEM_RESET => return Some(Exit::SystemReset),
-            _ => (NOT_SUPPORTED, None),
+            _ => return self.vendor_call(function),
         };
         self.registers().set(0, result);
         exit

@@ -11,6 +11,8 @@ use crate::arch::address::PAGE_SIZE;
 pub const STACK: u64 = PAGE_SIZE;
 /// The size of the stack. `check_image.py` proves that it is enough.
 pub const STACK_SIZE: u64 = 4 * PAGE_SIZE;
+/// The size of its lower half, on which guests run.
+pub const GUEST_STACK_SIZE: u64 = STACK_SIZE / 2;
 /// The top of the stack and the page of the CPU's own data. `TPIDR_EL2` points here.
 pub const LOCAL: u64 = STACK + STACK_SIZE;
 /// The level 0 table. The window's tables at levels 1, 2 and 3 follow it.

@@ -11,6 +11,7 @@ mod el1;
 mod fp;
 mod gic;
 pub mod layout;
+mod stack;
 mod switch;
 mod tlb;
 mod traps;
@@ -20,6 +21,7 @@ use core::arch::asm;
 use core::sync::atomic::{AtomicU64, Ordering};
 
 pub use cpu::Cpu;
+pub use stack::{on_guest_stack, wipe_guest_stacks};
 pub use switch::{GUEST_INTERRUPT, GUEST_SERROR, GUEST_SYNCHRONOUS, syndrome};
 pub use tlb::{invalidate_tlbs, publish_tables};
 pub use window::{Window, clean_to_dram, invalidate_instruction_caches};

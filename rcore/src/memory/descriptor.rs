@@ -17,6 +17,8 @@ const ADDRESS: u64 = bits(47, 12);
 
 /// Full access, with the memory type left to stage 1.
 pub const MEMORY: u64 = MEMATTR_NORMAL_WB | S2AP_READ | S2AP_WRITE | SH_INNER | AF;
+/// The same, less writes.
+pub const READ_ONLY: u64 = MEMORY & !S2AP_WRITE;
 /// A device's registers.
 pub const DEVICE: u64 = MEMATTR_DEVICE_NGNRE | S2AP_READ | S2AP_WRITE | AF | XN;
 

@@ -2,7 +2,7 @@
 //! One VM's memory.
 //!
 //! Its table maps only frames that the VM owns, each once and inside its RAM ranges, and the GICV
-//! frames outside them. An address that has a page keeps it until the VM is dead.
+//! frames outside them. An address that has a page keeps it until the guest gives it up or is dead.
 
 use super::descriptor::{DEVICE, MEMORY};
 use super::{NptInfo, Pool, Settled, Unmapped};
@@ -107,6 +107,36 @@ impl GuestMemory {
         Ok(Vacancy { memory: self, pages })
     }
 
+    /// The pages of `within` that have frames, and those frames, in runs of up to 2 MiB.
+    pub fn runs(&self, within: GuestPages) -> impl Iterator<Item = (GuestPages, Frames)> + Clone {
+        let after = move |(pages, _): &(GuestPages, _)| within.starting_at(pages.end());
+        let first = self.npt.first_mapped(within);
+        core::iter::successors(first, move |last| self.npt.first_mapped(after(last)?))
+    }
+
+    /// The part of `pages` from the first that has no frame.
+    pub fn unbacked(&self, pages: GuestPages) -> Option<GuestPages> {
+        let mut next = pages.start();
+        for (run, _) in self.runs(pages) {
+            if run.start() != next {
+                break;
+            }
+            next = run.end();
+        }
+        pages.starting_at(next)
+    }
+
+    /// Takes one of the [`Self::runs`] out of the VM.
+    pub fn remove(
+        &mut self,
+        pool: &mut Pool,
+        ram: &GenericArea,
+        (pages, frames): (GuestPages, Frames),
+    ) -> Unmapped {
+        self.npt.unmap(pool, pages);
+        Unmapped(invariant(ram.region(frames).ok()))
+    }
+
     /// Prepares for [`Self::evict`]. No vCPU of the VM may ever run again.
     pub fn retire(&mut self, pool: &mut Pool) {
         self.npt.retire();
@@ -126,8 +156,7 @@ impl GuestMemory {
         let size = pages.size().min(most);
         let pages = invariant(GuestPages::new(pages.start(), size).ok());
         let frames = invariant(Frames::new(frames.start(), size).ok());
-        self.npt.unmap(pool, pages);
         self.reclaimed = pages.end();
-        Some(Unmapped(invariant(ram.region(frames).ok())))
+        Some(self.remove(pool, ram, (pages, frames)))
     }
 }

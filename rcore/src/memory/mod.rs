@@ -5,11 +5,13 @@
 //! what a table accepts, and the host accepts nothing but a [`Scrubbed`].
 
 mod descriptor;
+mod grants;
 mod guest;
 mod npt;
 mod pmem;
 mod pool;
 
+pub use grants::{Grant, Grants, Step};
 pub use guest::{GuestMemory, RamRanges, Vacancy};
 pub use npt::{Geometry, NptInfo};
 pub use pmem::{PmemInfo, Record};
@@ -17,7 +19,8 @@ pub use pool::Pool;
 
 use crate::regions::GenericPhysRegion;
 
-/// Frames that no table maps and no TLB holds.
+/// Frames that no table maps and no TLB holds. A dead VM's grants are the exception: the host
+/// keeps those, so that I/O in flight can end, and they hide nothing from it.
 #[must_use]
 pub struct Unmapped(GenericPhysRegion);
 

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only
 //! A nested page table.
 //!
-//! When a change returns, no TLB holds what it removed. A valid descriptor is only ever replaced
-//! by way of an invalid one and an invalidation (break-before-make). Below the root, no table is
-//! empty, and none maps what one block could.
+//! When a change returns, no TLB holds what it removed, unless it was part of a batch. A valid
+//! descriptor is only ever replaced by way of an invalid one and an invalidation
+//! (break-before-make). Below the root, no table is empty, and none maps what one block could.
 
 use core::marker::PhantomData;
 
@@ -77,6 +77,8 @@ pub struct NptInfo<S> {
     stage2: Stage2,
     /// False once no CPU runs on this table and no TLB holds anything of it.
     live: bool,
+    /// Whether a TLB may still hold a page that has been unmapped.
+    stale: bool,
     space: PhantomData<S>,
 }
 
@@ -95,6 +97,7 @@ impl<S: Space> NptInfo<S> {
             limit: geometry.limit(),
             stage2: Stage2 { vtcr: geometry.vtcr(), vttbr },
             live: true,
+            stale: false,
             space: PhantomData,
         }
     }
@@ -132,6 +135,7 @@ impl<S: Space> NptInfo<S> {
         frames: Frames,
         attributes: u64,
     ) {
+        self.end_batch();
         let mut leaf = Leaf { address: frames.start(), attributes };
         for part in pages.by_block() {
             self.set(pool, part, Some(leaf));
@@ -141,8 +145,21 @@ impl<S: Space> NptInfo<S> {
 
     /// Unmaps `pages`.
     pub(super) fn unmap(&mut self, pool: &mut Pool, pages: Pages<S>) {
+        self.unmap_in_batch(pool, pages);
+        self.end_batch();
+    }
+
+    /// Unmaps `pages`, which the TLBs may hold until [`Self::end_batch`].
+    pub(super) fn unmap_in_batch(&mut self, pool: &mut Pool, pages: Pages<S>) {
         for part in pages.by_block() {
             self.set(pool, part, None);
+        }
+    }
+
+    /// Removes from every TLB what has been unmapped, with one invalidation for it all.
+    pub(super) fn end_batch(&mut self) {
+        if self.stale {
+            self.invalidate();
         }
     }
 
@@ -173,6 +190,11 @@ impl<S: Space> NptInfo<S> {
         }
         let size = next.min(end).wrapping_sub(start);
         Some((Pages::new(start, size).ok()?, Frames::new(leaf.address, size).ok()?))
+    }
+
+    /// Where `address` leads.
+    pub(super) fn lookup(&self, address: u64) -> Option<Leaf> {
+        self.translate(address).1
     }
 
     /// Where `address` leads, and the level at which the walk ends.
@@ -219,9 +241,10 @@ impl<S: Space> NptInfo<S> {
         let entries = indices.map(|index| table.entry(index));
         if entries.clone().any(|entry| entry.read() != INVALID) {
             entries.clone().for_each(|entry| entry.write(INVALID));
-            self.invalidate();
+            self.stale = true;
         }
         if let Some(leaf) = target {
+            self.end_batch();
             for (index, entry) in (0..).zip(entries) {
                 entry.write(leaf.nth(index, Level::L3).encode(Level::L3));
             }
@@ -280,7 +303,8 @@ impl<S: Space> NptInfo<S> {
         }
     }
 
-    fn invalidate(&self) {
+    fn invalidate(&mut self) {
+        self.stale = false;
         if self.live {
             hardware::invalidate_tlbs(self.stage2);
         }

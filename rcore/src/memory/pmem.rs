@@ -2,10 +2,10 @@
 //! The owner of every frame, and the host's table.
 //!
 //! The host's table maps every address to itself, except the Rcore area, the hidden devices and
-//! the frames that a VM owns. Those lead nowhere, or to the sink page.
+//! the frames that a VM owns and has not granted. Those lead nowhere, or to the sink page.
 
-use super::descriptor::MEMORY;
-use super::{NptInfo, Pool, Scrubbed, Unmapped};
+use super::descriptor::{Leaf, MEMORY, READ_ONLY};
+use super::{Grants, NptInfo, Pool, Scrubbed, Step, Unmapped};
 use crate::arch::address::{Frames, PAGE_SIZE, Physical};
 use crate::arch::state::Stage2;
 use crate::regions::{GenericArea, GenericPhysRegion, SharedPages};
@@ -17,8 +17,26 @@ use crate::{Error, invariant, require};
 pub enum Record {
     /// The host's own.
     Host,
-    /// Private to a VM.
-    Vm(VmId),
+    /// A VM's.
+    Vm(VmId, Grants),
+}
+
+impl Record {
+    /// How the host's table may map the frame.
+    fn host_attributes(self) -> Option<u64> {
+        match self {
+            Self::Host => Some(MEMORY),
+            Self::Vm(_, grants) => grants.attributes(),
+        }
+    }
+}
+
+/// What the host's table needs at one frame, to agree with its record.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Correction {
+    None,
+    Map(u64),
+    Unmap,
 }
 
 /// Physical memory, as the host may use it.
@@ -60,12 +78,13 @@ impl PmemInfo {
         self.host.first_mapped(page).is_some()
     }
 
-    /// Puts the sink page at `address`, where the host has nothing, so that kernel code which
-    /// cannot take a fault there gets junk.
-    pub fn sink(&mut self, address: u64) -> Result<(), Error> {
+    /// Puts the sink page at `address`, where the host may not read or may not `write`, so that
+    /// kernel code which cannot take a fault there gets junk.
+    pub fn sink(&mut self, address: u64, write: bool) -> Result<(), Error> {
         let page = Frames::new(address, PAGE_SIZE)?;
         require(self.host.covers(page), Error::BadRange)?;
-        require(!self.host_has_mapped(page), Error::Exists)?;
+        let denied = |leaf: Leaf| write && leaf.attributes == READ_ONLY;
+        require(self.host.lookup(address).is_none_or(denied), Error::Exists)?;
         self.host.map(&mut self.pool, page, self.sink, MEMORY);
         Ok(())
     }
@@ -76,28 +95,100 @@ impl PmemInfo {
         region: GenericPhysRegion,
         vm: VmId,
     ) -> Result<Unmapped, Error> {
-        self.transfer(&region, Record::Host, Record::Vm(vm))?;
+        let records = invariant(self.records(region.frames()));
+        require(records.iter().all(|&record| record == Record::Host), Error::NotOwner)?;
+        records.fill(Record::Vm(vm, Grants::NONE));
         self.host.unmap(&mut self.pool, region.frames());
         Ok(Unmapped(region))
     }
 
     /// Makes frames of `vm` the host's again.
     pub fn return_to_host(&mut self, Scrubbed(region): Scrubbed, vm: VmId) {
-        invariant(self.transfer(&region, Record::Vm(vm), Record::Host).ok());
+        for record in invariant(self.records(region.frames())) {
+            invariant(matches!(*record, Record::Vm(owner, _) if owner == vm).then_some(()));
+            *record = Record::Host;
+        }
         self.host.map(&mut self.pool, region.frames(), region.frames(), MEMORY);
     }
 
-    /// Changes every record of `region`, or none.
-    fn transfer(
+    /// Whether all of `frames` are private to `vm`.
+    pub fn private_to(&mut self, frames: Frames, vm: VmId) -> bool {
+        let private = Record::Vm(vm, Grants::NONE);
+        self.records(frames).is_some_and(|all| all.iter().all(|&record| record == private))
+    }
+
+    /// Takes `step` on every frame of `runs`, which are `vm`'s, or on none. A frame may come more
+    /// than once. `open` counts the VM's frames that have any grant.
+    pub fn change_grants(
         &mut self,
-        region: &GenericPhysRegion,
-        from: Record,
-        to: Record,
+        (vm, open): (VmId, &mut u64),
+        runs: impl Iterator<Item = Frames> + Clone,
+        step: Step,
     ) -> Result<(), Error> {
-        let records = invariant(self.records(region.frames()));
-        require(records.iter().all(|&record| record == from), Error::NotOwner)?;
-        records.fill(to);
+        if let Err((done, error)) = self.count((vm, open), runs.clone(), step, usize::MAX) {
+            invariant(self.count((vm, open), runs, step.inverse(), done).ok());
+            return Err(error);
+        }
+        for frames in runs {
+            self.follow_records(frames);
+        }
+        self.host.end_batch();
         Ok(())
+    }
+
+    /// Takes `step` on the first `most` records of `runs`. An error says how many came before it.
+    fn count(
+        &mut self,
+        (vm, open): (VmId, &mut u64),
+        runs: impl Iterator<Item = Frames>,
+        step: Step,
+        most: usize,
+    ) -> Result<(), (usize, Error)> {
+        let mut numbers = 0..most;
+        for frames in runs {
+            for (record, number) in invariant(self.records(frames)).iter_mut().zip(&mut numbers) {
+                let before = invariant(match *record {
+                    Record::Vm(owner, grants) if owner == vm => Some(grants),
+                    _ => None,
+                });
+                let after = before.after(step).map_err(|error| (number, error))?;
+                *record = Record::Vm(vm, after);
+                *open = open.wrapping_add((before == Grants::NONE).into());
+                *open = open.wrapping_sub((after == Grants::NONE).into());
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes the host's table agree with the records of `frames`, as part of a batch.
+    fn follow_records(&mut self, frames: Frames) {
+        let mut rest = Some(frames);
+        while let Some(frames) = rest {
+            let first = self.correction(frames.start());
+            let mut addresses = (frames.start()..frames.end()).step_by(PAGE_SIZE as usize).skip(1);
+            let end = addresses.find(|&at| self.correction(at) != first).unwrap_or(frames.end());
+            let alike =
+                invariant(Frames::new(frames.start(), end.wrapping_sub(frames.start())).ok());
+            match first {
+                Correction::None => {}
+                Correction::Unmap => self.host.unmap_in_batch(&mut self.pool, alike),
+                Correction::Map(attributes) => {
+                    self.host.map(&mut self.pool, alike, alike, attributes);
+                }
+            }
+            rest = frames.starting_at(end);
+        }
+    }
+
+    fn correction(&mut self, address: u64) -> Correction {
+        let frame = Frames::containing(address).ok();
+        let record = *invariant(frame.and_then(|frame| self.records(frame)?.first()));
+        let wanted = record.host_attributes().map(|attributes| Leaf { address, attributes });
+        match wanted {
+            _ if wanted == self.host.lookup(address) => Correction::None,
+            Some(leaf) => Correction::Map(leaf.attributes),
+            None => Correction::Unmap,
+        }
     }
 
     fn records(&mut self, frames: Frames) -> Option<&mut [Record]> {

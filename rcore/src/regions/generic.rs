@@ -52,11 +52,16 @@ impl GenericPhysRegion {
         hardware::invalidate_instruction_caches();
     }
 
-    /// Keeps the contents, and makes cached, uncached and instruction views of them agree.
-    pub fn settle(&self) {
+    /// Keeps the contents, and makes cached and uncached views of them agree.
+    pub fn clean(&self) {
         // SAFETY: as in `scrub`.
         let window = unsafe { hardware::Window::open(self.0) };
         window.clean_and_invalidate();
+    }
+
+    /// The same, and for instruction fetches too.
+    pub fn settle(&self) {
+        self.clean();
         hardware::invalidate_instruction_caches();
     }
 }

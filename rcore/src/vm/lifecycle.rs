@@ -32,7 +32,8 @@ pub fn create(core: &RcoreMetadata, held: &mut Held<Nothing>, id: VmId) -> Resul
     let root = invariant(core.platform.guest_roots.part(first, geometry.root_tables()));
     let tables = core.pool.lock(&mut held).region();
     let memory = GuestMemory::new(NptInfo::new(root, tables, geometry, id.vmid()));
-    info.vm = Some(Vm { phase: Phase::Building, memory, vcpus: [None; abi::MAX_VCPUS] });
+    info.vm =
+        Some(Vm { phase: Phase::Building, memory, granted: 0, vcpus: [None; abi::MAX_VCPUS] });
     info.generation = info.generation.wrapping_add(1);
     Ok(VmHandle::new(id, info.generation))
 }

@@ -5,11 +5,13 @@
 //! everything, and then commits without failing.
 
 mod lifecycle;
+mod sharing;
 mod vcpu;
 
 pub use lifecycle::{
     Progress, add_gicv, add_ram, add_vcpu, create, destroy, destroy_all, donate, launch, load,
 };
+pub use sharing::{Outcome, change_grants, check_relinquish, take_back};
 pub use vcpu::{Online, Pending, Power, VcpuContext, VcpuId, VcpuSlot};
 
 use crate::memory::GuestMemory;
@@ -73,6 +75,8 @@ enum Phase {
 pub struct Vm {
     phase: Phase,
     memory: GuestMemory,
+    /// How many of its frames are open to the host.
+    granted: u64,
     /// The slot of each vCPU, by its id.
     vcpus: [Option<VcpuSlot>; abi::MAX_VCPUS],
 }
@@ -81,6 +85,11 @@ impl Vm {
     /// The VM's memory.
     pub fn memory(&self) -> &GuestMemory {
         &self.memory
+    }
+
+    /// How many of its frames are open to the host.
+    pub fn granted(&self) -> u64 {
+        self.granted
     }
 
     /// The slot of one of its vCPUs.

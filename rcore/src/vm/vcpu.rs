@@ -5,11 +5,12 @@
 use core::num::NonZeroU16;
 
 use super::VmHandle;
+use crate::arch::address::GuestPages;
 use crate::arch::state::{GuestState, Registers, SCTLR_EL1_RESET, Stage2, Start};
 use crate::arch::syndrome::Syndrome;
 use crate::arch::{bits, field, to_field};
 use crate::memory::{GuestMemory, RamRanges};
-use crate::{abi, hardware};
+use crate::{Error, abi, hardware};
 
 const MPIDR_RES1: u64 = 1 << 31;
 /// As in KVM, Aff0 stays below 16, which is all that a GICv3's SGI can name.
@@ -80,6 +81,8 @@ pub enum Pending {
     Mmio(Syndrome),
     /// An access to a register that the host emulates.
     Register(Syndrome),
+    /// A call that gives up pages, with those that the host has not looked at yet.
+    Relinquish(Option<GuestPages>),
 }
 
 /// What a vCPU has while it is on. The copies spare its exits the VM's lock.
@@ -104,6 +107,11 @@ pub struct VcpuContext {
 }
 
 impl VcpuContext {
+    /// The vCPU's id, if it is one of that VM's.
+    pub fn id_in(&self, handle: VmHandle) -> Result<VcpuId, Error> {
+        self.owner.filter(|&(vm, _)| vm == handle).map(|(_, id)| id).ok_or(Error::NoSuchVcpu)
+    }
+
     /// Resets the vCPU, to run from `start` in `memory`.
     pub fn power_on(&mut self, start: Start, memory: &GuestMemory) {
         self.state = GuestState { registers: Registers::at(start), ..GuestState::default() };

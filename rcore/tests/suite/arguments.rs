@@ -84,10 +84,10 @@ fn every_address_and_size_must_be_page_aligned() {
         (CALL_VM_DONATE, &[running.0, DATA + PAGE, FRAME + BLOCK, PAGE], 1),
         (CALL_VM_RAM, &[building.0, GIB, PAGE], 1),
         (CALL_VM_GICV, &[building.0, MMIO], 1),
-        (CALL_SINK, &[FRAME], 0),
+        (CALL_SINK, &[FRAME, 0], 0),
     ];
     for (call, good, first_address) in calls {
-        for index in first_address..good.len() {
+        for index in first_address..good.len() - usize::from(call == CALL_SINK) {
             let mut arguments = good.to_vec();
             for offset in 1..PAGE {
                 arguments[index] = good[index] + offset;
@@ -225,7 +225,7 @@ fn launch_needs_a_vcpu_and_a_pc_in_ram() {
 fn unknown_calls_and_those_of_the_kernels_stub_are_refused() {
     let rig = Rig::new();
     let stub = 0..=4;
-    for function in stub.chain([CALL_SINK + 1, CALL_VCPU_RUN + 1, CALL_INFO << 32, 0xc400_0003, !0])
+    for function in stub.chain([CALL_SINK + 1, CALL_VCPU_RUN + 2, CALL_INFO << 32, 0xc400_0003, !0])
     {
         rig.refuses(function, &[FRAME], NotSupported);
     }

@@ -29,6 +29,11 @@ fn every_exit() -> Vec<(Vec<Op>, abi::Exit)> {
         (vec![Op::Mrs(CNTP_CTL_EL0, 9)], shown(RegRead, 0x32_f804, 0, 0)),
         (vec![Op::Set(8, 1), Op::Msr(CNTP_CTL_EL0, 8)], shown(RegWrite, 0x32_f804, 0, 1)),
         (psci(0xc400_0003, 1), shown(CpuOn, 0, 0, 1)),
+        (vec![Op::Call([abi::GRANT_MEM, DATA + 0x128, 8, SECRET])], fault(DATA)),
+        (
+            vec![Op::Call([abi::GUEST_RELINQUISH, DATA, PAGE, SECRET])],
+            shown(Relinquish, DATA, PAGE, 0),
+        ),
         (psci(0x8400_0002, SECRET), exit(CpuOff)),
         (psci(0x8400_0008, SECRET), exit(SystemOff)),
         (psci(0x8400_0009, SECRET), exit(SystemReset)),

@@ -142,7 +142,7 @@ fn discovery_is_answered_at_el2_and_lists_exactly_the_calls_that_exist() {
     let vcpu = rig.launch(0).vcpu(0);
     assert_eq!(
         [0x8000_0000, 0x8400_0000].map(|x0| call(&rig, vcpu, [x0, 0, 0, 0])),
-        [0x1_0001, 0x1_0000]
+        [0x1_0002, 0x1_0000]
     );
     for function in (0..0x20).flat_map(|n| [0x8400_0000 + n, 0xc400_0000 + n]) {
         let listed = call(&rig, vcpu, [PSCI_FEATURES, function, 0, 0]) == 0;
@@ -157,7 +157,7 @@ fn discovery_is_answered_at_el2_and_lists_exactly_the_calls_that_exist() {
 fn guest_can_make_no_host_call_and_no_firmware_call() {
     let rig = Rig::new();
     let (victim, vcpu) = (rig.victim(), rig.launch(1).vcpu(0));
-    for function in abi::CALL_INFO..=abi::CALL_VCPU_RUN {
+    for function in abi::CALL_INFO..=abi::CALL_TAKE_BACK {
         assert_eq!(call(&rig, vcpu, [function, victim.0, 0, 0]), NOT_SUPPORTED);
     }
     for op in [Op::Smc, Op::Hvc(1)] {

@@ -39,6 +39,7 @@ impl Sysfs {
             ("pid", "321"),
             ("vcpus", "2"),
             ("pages", "2560"),
+            ("granted_pages", "12"),
             ("ram_bytes", "2147483648"),
         ] {
             self.set(&format!("vms/{id}/{name}"), value);

@@ -43,11 +43,12 @@ fn table(vms: &[Vm], out: &mut impl Write) -> Result<()> {
     if vms.is_empty() {
         return writeln!(out, "\nNo VM is running.");
     }
-    writeln!(out, "\n    VM  KIND           PID  VCPUS      PAGES       OWNED         RAM")?;
+    writeln!(out, "\n    VM  KIND           PID  VCPUS      PAGES  GRANTED      OWNED        RAM")?;
     for vm in vms {
-        let Vm { id, kind, pid, vcpus, pages, ram_bytes } = vm;
+        let Vm { id, kind, pid, vcpus, pages, granted_pages, ram_bytes } = vm;
         let (owned, ram) = (size(pages.saturating_mul(PAGE_BYTES)), size(*ram_bytes));
-        writeln!(out, "{id:>6}  {kind:<9} {pid:>8} {vcpus:>6} {pages:>10} {owned:>11} {ram:>11}")?;
+        write!(out, "{id:>6}  {kind:<9} {pid:>8} {vcpus:>6} {pages:>10} {granted_pages:>8}")?;
+        writeln!(out, " {owned:>10} {ram:>10}")?;
     }
     Ok(())
 }
@@ -69,6 +70,7 @@ pub fn json(status: &Status) -> Value {
             "pid": vm.pid,
             "vcpus": vm.vcpus,
             "pages": vm.pages,
+            "granted_pages": vm.granted_pages,
             "ram_bytes": vm.ram_bytes,
         })
     };
@@ -109,7 +111,7 @@ mod tests {
         for expected in [
             "Rcore 1.2.3 is in control of 4 CPUs.",
             "Reserved: 24.0 MiB Pool: 512.0 KiB free of 16.0 MiB VM slots: 127 free of 128",
-            "7 protected 321 2 2560 10.0 MiB 2.0 GiB",
+            "7 protected 321 2 2560 12 10.0 MiB 2.0 GiB",
         ] {
             assert!(words.contains(expected), "{words}");
         }
@@ -143,7 +145,7 @@ mod tests {
             "vm_slots": 128, "vm_slots_free": 127,
             "vms": [{
                 "id": 7, "kind": "protected", "pid": 321, "vcpus": 2, "pages": 2560,
-                "ram_bytes": 2_u64 << 30,
+                "granted_pages": 12, "ram_bytes": 2_u64 << 30,
             }],
         });
         assert_eq!(json(&sysfs.status()), expected);

@@ -39,6 +39,7 @@ pub struct Vm {
     pub pid: u32,
     pub vcpus: u32,
     pub pages: u64,
+    pub granted_pages: u64,
     pub ram_bytes: u64,
 }
 
@@ -103,6 +104,7 @@ impl Vm {
             pid: value(folder, "pid")?,
             vcpus: value(folder, "vcpus")?,
             pages: value(folder, "pages")?,
+            granted_pages: value(folder, "granted_pages")?,
             ram_bytes: value(folder, "ram_bytes")?,
         })
     }

@@ -39,6 +39,7 @@ struct krustvm_vcpu {
 	int error;
 	u64 reason;
 	u64 address;
+	u64 size;
 	u64 target;
 	/* What the next entry tells Rcore about that exit. */
 	u64 answer;

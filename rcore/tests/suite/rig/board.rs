@@ -45,7 +45,7 @@ impl Board {
     pub fn pi4() -> Self {
         let mut board = Self { flags: 0, gicv: Some(GICV), ..Self::small() };
         board.config.banks = vec![0..0x3b40_0000, RAM..0xfc00_0000];
-        board.config.area = span(0xf000_0000, 24 * MIB);
+        board.config.area = span(0xf000_0000, 32 * MIB);
         board.config.pa_range = 4;
         board
     }
@@ -54,7 +54,7 @@ impl Board {
     pub fn server() -> Self {
         let mut board = Self::small();
         board.config.banks = vec![span(RAM, GIB), (1 << 48) - 4 * GIB..1 << 48];
-        board.config.area = span((1 << 48) - 3 * GIB, 32 * MIB);
+        board.config.area = span((1 << 48) - 3 * GIB, 40 * MIB);
         (board.config.pa_range, board.config.wide_vmid) = (5, true);
         board
     }

@@ -13,7 +13,7 @@ pub const HOST_VECTORS: u64 = 0xffff_8000_0001_0800;
 /// `PSTATE` at EL1, on its own stack, with every interrupt masked.
 pub const EL1_MASKED: u64 = 0x3c5;
 
-const ERRORS: [Error; 16] = {
+const ERRORS: [Error; 20] = {
     use Error::*;
     [
         NotSupported,
@@ -32,8 +32,16 @@ const ERRORS: [Error; 16] = {
         BadRunPage,
         BadPlatform,
         AreaTooSmall,
+        BadArgument,
+        NotGranted,
+        Granted,
+        TooManyGrants,
     ]
 };
+
+pub fn named_error(number: u64) -> Error {
+    ERRORS.into_iter().find(|&error| error as u64 == number).expect("the error has no name")
+}
 
 /// The host took an exception in place of an access.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,8 +72,7 @@ impl Rig {
             return Ok([x1, x2, x3]);
         }
         assert_eq!([x1, x2, x3], [0; 3], "a refused call has results");
-        let named = ERRORS.into_iter().find(|&error| error as u64 == status.wrapping_neg());
-        Err(named.expect("the error has no name"))
+        Err(named_error(status.wrapping_neg()))
     }
 
     /// Calls the firmware. Returns x0 to x3, unless the CPU lost power.
@@ -104,7 +111,7 @@ impl Rig {
     }
 
     pub fn sink(&self, address: u64) -> Result<(), Error> {
-        self.call(abi::CALL_SINK, &[address]).map(drop)
+        self.call(abi::CALL_SINK, &[address, 0]).map(drop)
     }
 
     /// The bytes of the table pool that no VM has been promised.

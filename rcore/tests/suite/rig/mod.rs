@@ -13,6 +13,7 @@ mod board;
 mod checks;
 mod host;
 mod run;
+mod sharing;
 mod vm;
 
 use std::sync::{Arc, Mutex};
@@ -23,6 +24,7 @@ pub use host::*;
 pub use krustvm::hardware::{Access, Defect, Event, Op, Violation, interleave};
 pub use krustvm::{Error, abi};
 pub use run::*;
+pub use sharing::*;
 pub use vm::*;
 
 use krustvm::arch::address::Frames;

@@ -48,7 +48,7 @@ pub fn exit(reason: ExitReason) -> abi::Exit {
 }
 
 pub fn fault(page: u64) -> abi::Exit {
-    abi::Exit { address: page, ..exit(ExitReason::Fault) }
+    abi::Exit { address: page, size: PAGE, ..exit(ExitReason::Fault) }
 }
 
 impl Rig {

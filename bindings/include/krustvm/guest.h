@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* A guest's own calls to Rcore, with "hvc #0". docs/guest-interface.md describes them. */
+#ifndef __KRUSTVM_GUEST_H
+#define __KRUSTVM_GUEST_H
+
+#include <krustvm/error.h>
+
+/* Address, bytes. They return 0 or an SMCCC error in x0, and change no other register. */
+#define KRUSTVM_GRANT_MEM		0x81000
+#define KRUSTVM_REVOKE_MEM		0x82000
+
+/* These also return 0 or an enum krustvm_error in x1. */
+#define KRUSTVM_GUEST_GRANT		0xc6004b81 /* flags, count, ranges in x3 to x17 */
+#define KRUSTVM_GUEST_REVOKE		0xc6004b82 /* the same */
+#define KRUSTVM_GUEST_RELINQUISH	0xc6004b83 /* address, bytes */
+
+/* -> 0, KRUSTVM_GUEST_MAGIC, KRUSTVM_GRANT_BYTES, KRUSTVM_MAX_GRANT_RANGES */
+#define KRUSTVM_GUEST_INFO		0xc6004b80
+#define KRUSTVM_GUEST_MAGIC		0x004d56747375724b /* "KrustVM" */
+
+#define KRUSTVM_GRANT_READ_ONLY		0x1
+
+/* A range is its first page's address, plus one less than its number of pages in these bits. */
+#define KRUSTVM_RANGE_MORE_PAGES	0xfff
+
+/* The most that one call covers. */
+#define KRUSTVM_MAX_GRANT_RANGES	15
+#define KRUSTVM_GRANT_BYTES		0x1000000
+#define KRUSTVM_RELINQUISH_BYTES	0x200000
+
+#endif /* __KRUSTVM_GUEST_H */
