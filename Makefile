@@ -10,10 +10,10 @@ unexport LINUX LINUX_SRC CONFIG T PART
 
 PYTHON := tools/python
 
-.PHONY: help demo kernel test test-all
+.PHONY: help demo guest-kernel kernel test test-all
 
 help: ## Show this text
-	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-9s %s\n", $$1, $$2 }'
+	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-13s %s\n", $$1, $$2 }'
 	@echo
 	@echo 'LINUX=6.1|6.12  The version of Debian'\''s kernel source (default 6.1)'
 	@echo 'LINUX_SRC=DIR   Another kernel tree, which is left as it is'
@@ -26,6 +26,9 @@ demo: ## Show a guest's secrets found under mainline KVM, and not under KrustVM
 
 kernel: ## Build the patched kernel
 	@$(PYTHON) -m linux
+
+guest-kernel: ## Build a guest's kernel, its modules and its Debian package
+	@$(PYTHON) -m linux guest
 
 test: ## Run the tests and the linters
 	@$(PYTHON) -m tests.harness

@@ -6,6 +6,9 @@ from collections.abc import Mapping
 
 Settings = Mapping[str, str]
 
+# Each part's own option, and then what that depends on.
+PART_OPTIONS = {"host": ("KRUSTVM", "VIRTUALIZATION", "KVM"), "guest": ("KRUSTVM_GUEST",)}
+
 _SETTING = re.compile(r"^(?:CONFIG_(\w+)=(.*?)|# CONFIG_(\w+) is not set)\s*$", re.MULTILINE)
 
 
@@ -26,10 +29,13 @@ def is_complete(text: str) -> bool:
     return bool(re.search(r"^# Linux/\S+ .*Kernel Configuration$", text, re.MULTILINE))
 
 
-def with_krustvm(settings: Settings) -> dict[str, str]:
-    if settings.get("KRUSTVM") == "n":
-        return dict(settings)
-    return {**settings, "VIRTUALIZATION": "y", "KVM": "y", "KRUSTVM": "y"}
+def with_krustvm(settings: Settings, parts: tuple[str, ...]) -> dict[str, str]:
+    """Turns on each part that `settings` do not turn off."""
+    result = dict(settings)
+    for option, *needs in (PART_OPTIONS[part] for part in parts):
+        if settings.get(option) != "n":
+            result |= dict.fromkeys((*needs, option), "y")
+    return result
 
 
 def merge(base: Settings, wanted: Settings) -> dict[str, str]:

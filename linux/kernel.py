@@ -12,6 +12,7 @@ from tools.common import CHECKOUT, CROSS_COMPILE, Error, cache, rust, say, sync
 from tools.common.process import output
 
 LAB_CONFIG = CHECKOUT / "linux/configs/lab.config"
+GUEST_CONFIG = CHECKOUT / "linux/configs/guest.config"
 _PI_DTB = "broadcom/bcm2711-rpi-4-b.dtb"
 
 
@@ -26,6 +27,12 @@ class Spec:
     version: str = field(default_factory=lambda: os.environ.get("KRUSTVM_LINUX") or "6.1")
     src: Path | None = field(default_factory=lambda: _env_path("KRUSTVM_LINUX_SRC"))
     config: Path = field(default_factory=lambda: _env_path("KRUSTVM_CONFIG") or LAB_CONFIG)
+    # Which of KrustVM's changes the tree has: both, only the guest's, or none.
+    parts: tuple[str, ...] = ("host", "guest")
+
+    @classmethod
+    def guest(cls) -> "Spec":
+        return cls(config=_env_path("KRUSTVM_CONFIG") or GUEST_CONFIG, parts=("guest",))
 
     def pristine(self) -> source.Source:
         return source.local(self.src) if self.src else source.debian(self.version)
@@ -62,7 +69,7 @@ def build(spec: Spec) -> Kernel:
     if not kconfig.parse(config_text):
         raise Error(f"{config} is not a kernel configuration: it sets no CONFIG_ option")
     pristine = spec.pristine()
-    changes = tree.changes(CHECKOUT, pristine.path)
+    changes = tree.changes(CHECKOUT, pristine.path, spec.parts)
     kbuild.install_tools()
     compilers = [
         output(c, "--version") for c in (CROSS_COMPILE + "gcc", rust.toolchain() / "rustc")
@@ -73,23 +80,26 @@ def build(spec: Spec) -> Kernel:
     build_key = cache.digest(*common, sync.content_digest(changes))
 
     with cache.locked(pristine.name) as folder:
-        kernel = Kernel(folder / "tree", folder / _build_name(config))
+        suffix = "" if "host" in spec.parts else "-guest" if spec.parts else "-plain"
+        source_tree = folder / f"tree{suffix}" if spec.parts else pristine.path
+        kernel = Kernel(source_tree, folder / (_build_name(config) + suffix))
         kernel.build.mkdir(exist_ok=True)
         # Builds share the tree, so another one may have moved it on.
-        patched, built = folder / "tree.stamp", kernel.build / "built.stamp"
+        patched, built = folder / f"tree{suffix}.stamp", kernel.build / "built.stamp"
         tree_key = cache.digest(pristine.revision, sync.content_digest(changes))
         is_built = cache.is_current(built, build_key) and kernel.image.exists()
         if is_built and cache.is_current(patched, tree_key) and kernel.tree.is_dir():
             return kernel
         for stale in (patched, built, kernel.build / "build.log"):
             stale.unlink(missing_ok=True)
-        say(f"Updating {kernel.tree}")
-        tree.update(kernel.tree, pristine.path, changes)
+        if spec.parts:
+            say(f"Updating {kernel.tree}")
+            tree.update(kernel.tree, pristine.path, changes)
         patched.write_text(tree_key)
         configured = kernel.build / "configured.stamp"
         if not cache.is_current(configured, config_key):
             configured.unlink(missing_ok=True)
-            _configure(kernel, config, config_text)
+            _configure(kernel, config, config_text, spec.parts)
             configured.write_text(config_key)
         _compile(kernel)
         built.write_text(build_key)
@@ -97,18 +107,19 @@ def build(spec: Spec) -> Kernel:
 
 
 def _build_name(config: Path) -> str:
-    if config == LAB_CONFIG:
-        return "build-lab"
+    if config in (LAB_CONFIG, GUEST_CONFIG):
+        return "build-lab" if config == LAB_CONFIG else "build"
     place = config.relative_to(CHECKOUT) if config.is_relative_to(CHECKOUT) else config
     return f"build-{cache.digest(str(place))}"
 
 
-def _configure(kernel: Kernel, config: Path, text: str) -> None:
+def _configure(kernel: Kernel, config: Path, text: str, parts: tuple[str, ...]) -> None:
     say(f"Configuring from {config}")
-    wanted = settings = kconfig.with_krustvm(kconfig.parse(text))
+    wanted = settings = kconfig.with_krustvm(kconfig.parse(text), parts)
+    ours = {kconfig.PART_OPTIONS[part][0] for part in parts}
     if kconfig.is_complete(text):
         # A whole .config holds results as well as wishes, and those follow the compiler.
-        wanted = {"KRUSTVM": wanted["KRUSTVM"]}
+        wanted = {name: wanted[name] for name in ours}
     else:
         kernel.make("tinyconfig", quiet=True)
         settings = kconfig.merge(kernel.config(), wanted)
@@ -118,7 +129,7 @@ def _configure(kernel: Kernel, config: Path, text: str) -> None:
         message = "Kconfig overruled these; see what they depend on, or what selects them:\n"
         message += kconfig.render(dropped).rstrip()
         lost = [name for name, value in dropped.items() if value != "n"]
-        if "KRUSTVM" in lost or (lost and config == LAB_CONFIG):
+        if ours.intersection(lost) or (lost and config in (LAB_CONFIG, GUEST_CONFIG)):
             raise Error(message)
         say(f"warning: {message}")
 

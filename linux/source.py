@@ -44,7 +44,7 @@ def local(path: Path) -> Source:
     for landmark in ("Makefile", "Kbuild", "arch/arm64/Kconfig"):
         if not (path / landmark).is_file():
             raise Error(f"{path} is not a Linux source tree: it has no {landmark}")
-    if (path / "arch/arm64/krustvm").exists():
+    if any((path / ours).exists() for ours in ("arch/arm64/krustvm", "drivers/virt/krustvm")):
         raise Error(f"{path} is already patched for KrustVM; name a pristine tree")
     stats = (f"{name} {sync.signature(str(file))}" for name, file in sorted(files(path).items()))
     return Source(path, f"linux-src-{cache.digest(str(path))}", cache.digest(*stats))

@@ -45,7 +45,7 @@ def patched(tmp_path):
 @pytest.fixture
 def update(patched, pristine, checkout):
     def update(checkout=checkout):
-        return tree.update(patched, pristine, tree.changes(checkout, pristine))
+        return tree.update(patched, pristine, tree.changes(checkout, pristine, ("host",)))
 
     return update
 
@@ -126,9 +126,20 @@ def test_revision_of_a_local_source_follows_its_files(pristine):
     assert source.local(pristine).revision != first.revision
 
 
+def test_a_guests_tree_has_nothing_of_the_hosts(checkout, pristine):
+    guest = {"drivers/virt/krustvm/dma.c": "", "include/linux/a.h": ""}
+    write(checkout / "guest-patches", guest | {"hooks.toml": HOOK.format("a", "g")})
+    changes = tree.changes(checkout, pristine, ("guest",))
+    assert changes.pop("Kbuild") == b"a\ng\n"
+    assert {name for name in changes if "/include/krustvm/" not in name} == set(guest)
+
+
 def test_krustvm_is_added_unless_the_config_turns_it_off():
-    assert kconfig.with_krustvm(kconfig.parse("# CONFIG_KVM is not set\n"))["KVM"] == "y"
-    assert kconfig.with_krustvm(kconfig.parse("# CONFIG_KRUSTVM is not set")) == {"KRUSTVM": "n"}
+    def added(text):
+        return kconfig.with_krustvm(kconfig.parse(text), ("host", "guest"))
+
+    assert added("# CONFIG_KVM is not set\n")["KVM"] == "y"
+    assert added("# CONFIG_KRUSTVM is not set") == {"KRUSTVM": "n", "KRUSTVM_GUEST": "y"}
 
 
 def test_dropped_options_are_found():

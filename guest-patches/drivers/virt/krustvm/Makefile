@@ -1,0 +1,6 @@
+# SPDX-License-Identifier: GPL-2.0-only
+
+ccflags-y += -I$(srctree)/drivers/virt/krustvm/include
+
+obj-$(CONFIG_KRUSTVM_GUEST) += krustvm_guest.o
+krustvm_guest-y := balloon.o calls.o dma.o main.o pool.o
