@@ -77,9 +77,18 @@ def resources(host):
     }
 
 
-def host_address(guest, address, kind="hva"):
-    """Where a guest address is in QEMU, or with "hpa" in the host's RAM."""
-    return int(guest.monitor(f"gpa2{kind} {address:#x}").split()[-1], 16)
+def host_address(guest, address):
+    """Where a guest address is in QEMU."""
+    return int(guest.monitor(f"gpa2hva {address:#x}").split()[-1], 16)
+
+
+def physical_addresses(guest, addresses):
+    """Where guest addresses are in the host's RAM. QEMU's own gpa2hpa would write to them."""
+    shift = host_address(guest, RAM_BASE) - RAM_BASE
+    read = f"dd if=/proc/{guest.pid}/pagemap bs=8 count=1 2>/dev/null skip="
+    script = "".join(f"{read}{(address + shift) // PAGE} | od -An -tx8\n" for address in addresses)
+    frames = [int(entry, 16) % 2**55 for entry in sh(guest.host, script).split()]
+    return [frame * PAGE + at % PAGE for frame, at in zip(frames, addresses, strict=True)]
 
 
 def backend(kind, size=GUEST_RAM):

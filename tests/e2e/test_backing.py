@@ -13,6 +13,7 @@ from tests.e2e.rig import (
     counters,
     eventually,
     host_address,
+    physical_addresses,
     resources,
     sh,
     slow,
@@ -86,8 +87,9 @@ class TestHousekeeping:
     @pytest.fixture
     def unmoved(self, pages):
         address = pages.take().address
-        frame = host_address(pages.guest, address, "hpa")
-        return lambda: host_address(pages.guest, address, "hpa") == frame
+        place = physical_addresses(pages.guest, [address])
+        assert place[0] >= RAM_BASE
+        return lambda: physical_addresses(pages.guest, [address]) == place
 
     def test_compaction_leaves_private_pages_alone(self, host, pages, unmoved):
         before = counters(host, "/proc/vmstat")["compact_migrate_scanned"]

@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from tests.e2e.rig import GUEST_RAM, counters, eventually, resources, sh, slow, vm_of
+from tests.hostile.rig import rcore_area
 from tools.demo.secrets import Secrets, places_in_ram
 from tools.lab.guest import Guest
 
@@ -24,10 +25,13 @@ def locked_bytes(guest):
 
 def secrets_in(guest):
     """Has the guest make secrets, and gives a function that says which are anywhere in RAM."""
-    made = Secrets.make(guest)
+    made, (start, end) = Secrets.make(guest), rcore_area(guest.host)
 
     def in_ram():
-        return list(map(bool, places_in_ram(guest.host, made.memory, made.general, made.fp)))
+        memory, general, fp = places_in_ram(guest.host, made.memory, made.general, made.fp)
+        # Rcore's stack may keep x0, where no one can read it, until it is wiped before a reset.
+        alive = bool(memory)
+        return [alive, any(alive or not start <= at < end for at in general), bool(fp)]
 
     eventually(lambda: all(in_ram()), "the secrets to be in RAM")
     return in_ram

@@ -94,6 +94,12 @@ def test_system_call_that_writes_gives_efault(host, protected, touched):
         assert peek(host, "read", page) == (refused if protected else (0, f"{0:016x}\n"))
 
 
+def test_futex_operation_gives_efault_and_does_not_retry_for_ever(host, protected, touched):
+    with touched("read") as page:
+        refused = (1, "peek: futex: Bad address\n")
+        assert peek(host, "futex", page) == (refused if protected else (0, f"{0:016x}\n"))
+
+
 @pytest.mark.parametrize("way", ["process_vm_readv", "mem", "kcore"])
 def test_read_by_the_kernel_gives_junk(host, protected, touched, way):
     with touched("read") as page:

@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from tests.e2e.pages import Pages
-from tests.e2e.rig import GUEST_RAM, Log, backend, eventually, resources, sh, slow, status, vm_of
+from tests.e2e.rig import GUEST_RAM, Log, backend, eventually, resources, sh, status, vm_of
 from tools.lab.guest import Guest
 
 

@@ -20,7 +20,7 @@ HOST_RAM = (RAM_BASE, RAM_BASE + (2 << 30))
 MIB = 1 << 20
 PAGE = 4096
 
-_HEADER = (CHECKOUT / "bindings/include/krustvm/host.h").read_text()
+_HEADER = "".join(path.read_text() for path in CHECKOUT.glob("bindings/include/krustvm/*.h"))
 CALLS = {name: int(n, 16) for name, n in re.findall(r"KRUSTVM_CALL_(\w+)\s+(0x\w+)", _HEADER)}
 # x0 after a refused call.
 ERRORS = {name: 2**64 - n for n, name in enumerate(re.findall(r"\tKRUSTVM_E_(\w+)", _HEADER), 1)}
@@ -95,13 +95,15 @@ class Vmm:
 
     def __exit__(self, kind, *_):
         if kind is None or issubclass(kind, AssertionError):
-            self.host.run(f"kill -9 {self.pid}; while [ -e /proc/{self.pid} ]; do usleep 9999; done")
+            self.host.run(
+                f"kill -9 {self.pid}; while [ -e /proc/{self.pid} ]; do usleep 9999; done"
+            )
 
     def all(self, commands):
         text = "".join(_line(*command) + "\n" for command in commands)
-        _, output = self.host.run(
-            f"cd {self.folder}; printf %s {shlex.quote(text)} >in & head -n {len(commands)} out"
-        )
+        # As the last command, head would replace the shell, and be interrupted by its SIGCHLD.
+        send = f"cd {self.folder}; printf %s {shlex.quote(text)} >in &"
+        _, output = self.host.run(f"{send} head -n {len(commands)} out; wait")
         rows = [line.split() for line in output.splitlines()]
         assert len(rows) == len(commands), output
         return [Reply(row[0], tuple(int(word, 16) for word in row[1:])) for row in rows]

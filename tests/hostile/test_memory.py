@@ -2,6 +2,7 @@
 """A compromised host kernel and a hostile guest, against a Linux guest that holds secrets."""
 
 import errno
+from itertools import chain
 
 import pytest
 
@@ -68,7 +69,7 @@ def test_a_scan_of_all_ram_finds_no_secret(host, victim, places):
 
 
 def test_host_can_neither_read_nor_write_where_the_secrets_are(host, places):
-    attempts = [(verb, place, 0) for verb in ("read", "write") for place in sum(places, [])]
+    attempts = [(verb, place, 0) for verb in ("read", "write") for place in chain(*places)]
     assert {row[0] for row in hostile_all(host, attempts)} == {-errno.EFAULT}
 
 
@@ -127,7 +128,7 @@ def test_guest_cannot_make_the_hosts_calls(host, victim, vmm):
 
 def test_guest_reaches_no_host_address(host, places, vmm):
     vmm("create", 0, 1, MIB)
-    targets = [*sum(places, []), rcore_area(host)[0], HOST_UART, HOST_GIC]
+    targets = [*chain(*places), rcore_area(host)[0], HOST_UART, HOST_GIC]
     for access in (a64.LOAD, a64.STORE):
         # Each access goes to the guest's own VMM, which answers zero.
         replies = vmm.all([("do", 0, 0, access, 0, target) for target in targets])

@@ -37,7 +37,11 @@ PHASES = {
     "before the launch": [],
     "between exits": [("do", 0, 0, a64.NOP)],
     "after a power-off": [("do", 0, 0, a64.HVC, a64.SYSTEM_OFF)],
-    "after a crash": [("do", 0, 0, a64.NOP), ("slot", 0, 0, 0, RAM_BASE, 0), ("do", 0, 0, a64.LOAD, 0, WORD)],
+    "after a crash": [
+        ("do", 0, 0, a64.NOP),
+        ("slot", 0, 0, 0, RAM_BASE, 0),
+        ("do", 0, 0, a64.LOAD, 0, WORD),
+    ],
     "after a reset": [("do", 0, 0, a64.NOP), ("reset", 0)],
 }
 
@@ -98,7 +102,7 @@ def test_an_access_that_mmio_cannot_describe_aborts_in_the_guest(vmm):
 
 def test_one_page_cannot_back_two_guest_addresses(host, vmm):
     vmm.ok([("create", 0, 1, MIB), ("slot", 0, 1, 0, 1 << 32, MIB)])
-    assert vmm("do", 0, 0, a64.NOP) == ("error", (errno.EPERM,))
+    assert vmm("do", 0, 0, a64.LOAD, 0, 1 << 32) == ("error", (errno.EPERM,))
     assert "is already a protected VM's; give each VM and each slot memory" in host.log()
 
 

@@ -25,6 +25,7 @@
 #define GICD_BASE	0x20000000UL
 #define GICR_BASE	0x21000000UL
 #define MAILBOX		0x30000000UL
+#define PUPPET_BYTES	4096
 #define RUN_BYTES	8192
 #define MAX_VMS		256
 #define MAX_VCPUS	512
@@ -37,7 +38,6 @@ enum { IN_X0, IN_INSTRUCTION = 5, OUT_X0, OUT_DONE = 10, OUT_FAR, OUT_EXCEPTION,
  * The guest. It uses x0 to x6, and keeps the x0 that it started with in x7.
  * It reads an FP register in each round, so that they are always in the CPU.
  */
-extern const char puppet[], puppet_end[];
 asm(".pushsection .rodata\n"
 	".balign 0x800\n"
 	"puppet:	mov x7, x0\n"
@@ -58,7 +58,7 @@ asm(".pushsection .rodata\n"
 	"	.balign 0x80; mov x6, #0x30000000\n"
 	"	mrs x5, far_el1; str x5, [x6, #88]; mrs x5, esr_el1; str x5, [x6, #96]; b 1b\n"
 	"	.endr\n"
-	"puppet_end:\n"
+	".balign 0x800\n"
 	".popsection");
 
 struct vcpu {
@@ -118,10 +118,12 @@ static void reset(struct vm *vm)
 	__u64 pc_id = KVM_REG_ARM64 | KVM_REG_SIZE_U64 | KVM_REG_ARM_CORE |
 		      KVM_REG_ARM_CORE_REG(regs.pc);
 	unsigned long pc = RAM_BASE;
+	const void *puppet;
 
 	for (int id = 0; id < vm->nr_vcpus; id++)
 		must(init_vcpu(vm, id), "KVM_ARM_VCPU_INIT");
-	memcpy(vm->ram, puppet, puppet_end - puppet);
+	asm("adrp %0, puppet; add %0, %0, :lo12:puppet" : "=r" (puppet));
+	memcpy(vm->ram, puppet, PUPPET_BYTES);
 	must(access_register(vm->vcpus, KVM_SET_ONE_REG, pc_id, &pc), "KVM_SET_ONE_REG");
 }
 
@@ -205,7 +207,8 @@ static long kvm_run(struct vcpu *vcpu)
 		    "16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n"
 	asm volatile(EACH_VECTOR "dup v\\n\\().2d, %[pattern]\n.endr\n"
 		     "svc #0\n"
-		     EACH_VECTOR "fmov x9, d\\n; eor x9, x9, %[pattern]; orr %[changed], %[changed], x9\n"
+		     EACH_VECTOR "fmov x9, d\\n\n"
+		     "eor x9, x9, %[pattern]; orr %[changed], %[changed], x9\n"
 		     ".endr"
 		     : "+r" (x0), [changed] "+&r" (changed)
 		     : "r" (x1), "r" (x2), "r" (x8), [pattern] "r" (HOST_PATTERN)
@@ -245,7 +248,8 @@ static void *execute(void *argument)
 			return NULL;
 		}
 		if (run->exit_reason != KVM_EXIT_MMIO) {
-			sprintf(job->outcome, "exit %x %x", run->exit_reason, run->system_event.type);
+			sprintf(job->outcome, "exit %x %x", run->exit_reason,
+				run->system_event.type);
 			return NULL;
 		}
 
@@ -260,7 +264,7 @@ static void *execute(void *argument)
 		}
 
 		if (word == OUT_EXCEPTION)
-			sprintf(job->outcome, "exception %lx %lx", box[OUT_EXCEPTION], box[OUT_FAR]);
+			sprintf(job->outcome, "exception %lx %lx", box[word], box[OUT_FAR]);
 		else if (word == OUT_DONE && stray)
 			sprintf(job->outcome, "mmio %lx %lx", stray, box[OUT_X0]);
 		else if (word == OUT_DONE)
@@ -344,8 +348,8 @@ int main(void)
 	while (fgets(line, sizeof(line), stdin)) {
 		unsigned long x[8] = { 0 };
 
-		name = strtok(line, " \n");
-		for (int i = 0; i < 8 && (word = strtok(NULL, " \n")); i++)
+		name = strtok(line, "\n ");
+		for (int i = 0; i < 8 && (word = strtok(NULL, "\n ")); i++)
 			x[i] = strtoul(word, NULL, 16);
 		serve(name, x);
 	}

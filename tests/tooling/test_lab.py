@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from tools.lab.guest import Guest, GuestError
 from tools.common import CHECKOUT, Error
 from tools.lab import Host, HostError, Options, faults
+from tools.lab.guest import Guest, GuestError
 
 LAB = CHECKOUT / "lab"
 RUN = ("run", "--mode", "nvhe")
@@ -150,11 +150,9 @@ def test_host_has_the_krustvm_command(host):
     assert status == 1 and output.startswith("Rcore is not in control")
 
 
-def test_dump_holds_what_the_host_has_in_ram(host, tmp_path):
+def test_dump_holds_what_the_host_has_in_ram(host):
     secret = host.run("head -c 16 /dev/urandom | md5sum | tee /tmp/secret").output
-    host.dump_ram(tmp_path / "ram")
-    assert secret.encode() in (tmp_path / "ram").read_bytes()
-    (tmp_path / "ram").unlink()
+    assert any(secret.encode() in piece for _, piece in host.ram())
     with pytest.raises(Error, match="refused no-such"):
         host.qmp("no-such")
 

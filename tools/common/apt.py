@@ -3,6 +3,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 from collections.abc import Iterable
@@ -43,6 +44,23 @@ def need_backport(purpose: str, packages: list[str], oldest: str) -> None:
 
 def extract_arm64(packages: Iterable[str], target: Path) -> None:
     """Unpacks arm64 packages and their dependencies. It needs no root and runs none of them."""
+    mode = "root" if os.geteuid() == 0 else "chrootless"
+    _bootstrap(packages, target, "--variant=extract", f"--mode={mode}")
+
+
+def install_arm64(packages: Iterable[str], target: Path, script: str) -> None:
+    """Installs an arm64 Debian system in `target`, and runs shell text there. It needs root."""
+    if os.geteuid() != 0:
+        raise Error("installing an arm64 system in a folder needs root")
+    need("a way to run arm64 programs", ["arch-test", "binfmt-support", "qemu-user-static"])
+    if subprocess.run(["arch-test", "arm64"], capture_output=True, check=False).returncode:
+        # Without systemd, nothing has registered the emulator yet.
+        output("update-binfmts", "--enable", "qemu-aarch64")
+    hook = f'--customize-hook=chroot "$1" sh -ec {shlex.quote(script)}'
+    _bootstrap(packages, target, "--variant=apt", "--mode=root", hook)
+
+
+def _bootstrap(packages: Iterable[str], target: Path, *options: str) -> None:
     need("mmdebstrap", ["mmdebstrap", "debian-archive-keyring"])
     if not _mirror(SUITE):
         _as_root("apt's package lists", "apt-get", "update")
@@ -50,8 +68,7 @@ def extract_arm64(packages: Iterable[str], target: Path) -> None:
     proxies = output("apt-config", "dump", "Acquire::http::Proxy", "Acquire::https::Proxy")
     output(
         "mmdebstrap",
-        "--variant=extract",
-        "--mode=" + ("root" if os.geteuid() == 0 else "chrootless"),
+        *options,
         "--arch=arm64",
         "--include=" + ",".join(packages),
         *(f"--aptopt={line}" for line in proxies.splitlines()),

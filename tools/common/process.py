@@ -6,12 +6,13 @@ import os
 import shlex
 import signal
 import subprocess
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from tools.common import Error
 
 _PR_SET_PDEATHSIG = 1
+_PIECE_BYTES = 2 << 20
 # A calling make would pass its own variables and job server on to Kbuild.
 _MAKE_STATE = ("MAKEFLAGS", "MAKELEVEL", "MAKEOVERRIDES", "MFLAGS")
 
@@ -50,3 +51,16 @@ def die_with_parent() -> Callable[[], None]:
             os._exit(1)
 
     return arm
+
+
+def touched_memory(pid: int, start: int, size: int) -> Iterator[tuple[int, bytes]]:
+    """Reads a child's memory, as offsets and pieces. It leaves out pieces that were never used."""
+    page = os.sysconf("SC_PAGE_SIZE")
+    folder = Path(f"/proc/{pid}")
+    with (folder / "mem").open("rb") as memory, (folder / "pagemap").open("rb") as pagemap:
+        for offset in range(0, size, _PIECE_BYTES):
+            length = min(_PIECE_BYTES, size - offset)
+            entries = os.pread(pagemap.fileno(), length // page * 8, (start + offset) // page * 8)
+            # The top two bits of an entry say that its page is present or swapped.
+            if max(entries[7::8]) >> 6:
+                yield offset, os.pread(memory.fileno(), length, start + offset)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tools.common import Error
+from tools.demo import devices
 from tools.demo.secrets import Secrets, complement, guest_files, places_in_ram
 from tools.lab import Host, Options
 from tools.lab.guest import Guest
@@ -26,6 +27,7 @@ class Findings:
     in_fp_register: bool
     in_dram: bool
     guest_well: bool
+    io_works: bool
 
 
 def _show(label: str, text: str) -> None:
@@ -47,30 +49,46 @@ def _search_registers(guest: Guest, secrets: Secrets) -> tuple[bool, bool]:
     return general, fp
 
 
+def _try_devices(guest: Guest, word: str) -> bool:
+    seen = devices.use(guest)
+    _show("The host puts", f"{word} on the guest's disk, and on a web page")
+    _show("Over virtio-blk", f"it reads {seen.read_from_disk}, and writes {seen.written_to_disk}")
+    _show("Over virtio-net", f"it gets the address {seen.address}, and fetches {seen.fetched}")
+    return (seen.read_from_disk, seen.written_to_disk, seen.fetched) == (word, word[::-1], word)
+
+
 def search(mode: str) -> Findings:
     """Boots a host in `mode`, starts a guest, and has root look for the guest's secrets."""
     program = c_program(Path(__file__).with_name("search.c"))
     options = Options(mode=mode, files={"/bin/search": program}, guest_files=guest_files())
-    with Host(options) as host, Guest(host) as guest:
-        print(textwrap.indent(f"$ {shlex.join(guest.command)}", "  "))
-        print(textwrap.indent(f"$ krustvm status\n{host.run('krustvm status').output}", "  "))
-        secrets = Secrets.make(guest)
-        _show("The guest makes up", f"{secrets.memory:016x}, and keeps it in memory")
-        _show("", f"{secrets.general:016x}, and keeps it in x28")
-        _show("", f"{secrets.fp:016x}, and keeps it in d8")
+    with Host(options) as host:
+        word = devices.prepare(host)
+        with Guest(host, args=devices.QEMU_ARGUMENTS) as guest:
+            return _examine(guest, word)
 
-        status, output = host.run(f"search {guest.pid} {complement(secrets.memory):x}")
-        if status:
-            raise Error(f"the search failed: {output}")
-        hits, size = map(int, output.split())
-        _show("Root reads QEMU's memory", f"{_verdict(hits > 0)} in {size >> 20} MiB")
-        general, fp = _search_registers(guest, secrets)
-        _show("Root reads the registers", f"x28 {_verdict(general)}, d8 {_verdict(fp)}")
-        [places] = places_in_ram(host, secrets.memory)
-        _show("From outside the machine", f"it is at {places[0]:#x}" if places else "not found")
-        well = secrets.intact()
-        _show("The guest", "still runs, and has its secrets" if well else "HAS LOST ITS SECRETS")
-        return Findings(hits > 0, general, fp, bool(places), well)
+
+def _examine(guest: Guest, word: str) -> Findings:
+    host = guest.host
+    print(textwrap.indent(f"$ {shlex.join(guest.command)}", "  "))
+    print(textwrap.indent(f"$ krustvm status\n{host.run('krustvm status').output}", "  "))
+    secrets = Secrets.make(guest)
+    _show("The guest makes up", f"{secrets.memory:016x}, and keeps it in memory")
+    _show("", f"{secrets.general:016x}, and keeps it in x28")
+    _show("", f"{secrets.fp:016x}, and keeps it in d8")
+    io_works = _try_devices(guest, word)
+
+    status, output = host.run(f"search {guest.pid} {complement(secrets.memory):x}")
+    if status:
+        raise Error(f"the search failed: {output}")
+    hits, size = map(int, output.split())
+    _show("Root reads QEMU's memory", f"{_verdict(hits > 0)} in {size >> 20} MiB")
+    general, fp = _search_registers(guest, secrets)
+    _show("Root reads the registers", f"x28 {_verdict(general)}, d8 {_verdict(fp)}")
+    [places] = places_in_ram(host, secrets.memory)
+    _show("From outside the machine", f"it is at {places[0]:#x}" if places else "not found")
+    well = secrets.intact()
+    _show("The guest", "still runs, and has its secrets" if well else "HAS LOST ITS SECRETS")
+    return Findings(hits > 0, general, fp, bool(places), well, io_works)
 
 
 def main() -> int:
@@ -82,10 +100,10 @@ def main() -> int:
     except Error as error:
         print(f"demo: {error}", file=sys.stderr)
         return 1
-    if mainline != Findings(True, True, True, True, True):
-        print("\nThe search missed a secret under mainline KVM, so it shows nothing.")
+    if mainline != Findings(True, True, True, True, True, True):
+        print("\nThe demo failed under mainline KVM, so it shows nothing.")
         return 1
-    if protected != Findings(False, False, False, True, True):
+    if protected != Findings(False, False, False, True, True, True):
         print("\nKrustVM did not keep its promise.")
         return 1
     print("\nRoot found every secret under mainline KVM, and none under KrustVM.")

@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 #define PAGE_BYTES	4096
-#define PAGEMAP_PRESENT	(1UL << 63)
+#define PAGEMAP_PRESENT	0x8000000000000000UL
 
 static int open_proc(const char *pid, const char *name)
 {

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * Runs in a guest. Makes up three secrets and keeps one in memory, one in x28
- * and one in d8, until SIGTERM. It prints only their complements, so that the
- * secrets themselves never pass through the host.
+ * Runs in a guest. Makes up three secrets and keeps one in memory, one in x28 and
+ * x0, and one in d8, until SIGTERM. It prints only their complements, so that
+ * the secrets themselves never pass through the host.
  */
 
 #include <signal.h>
@@ -35,17 +35,19 @@ int main(void)
 	fflush(stdout);
 
 	asm volatile("	mvn	x28, %[in_general]\n"
+		     "	mov	x0, x28\n"
 		     "	fmov	d8, %[in_fp]\n"
 		     "	mvn	v8.8b, v8.8b\n"
 		     "1:	ldr	w9, [%[stop]]\n"
 		     "	cbz	w9, 1b\n"
+		     "	mov	x0, #0\n"
 		     "	mvn	%[general], x28\n"
 		     "	mvn	v8.8b, v8.8b\n"
 		     "	fmov	%[fp], d8\n"
 		     : [general] "=r" (general), [fp] "=r" (fp)
 		     : [in_general] "r" (complement[GENERAL]), [in_fp] "r" (complement[FP]),
 		       [stop] "r" (&stop)
-		     : "x9", "x28", "v8", "memory");
+		     : "x0", "x9", "x28", "v8", "memory");
 
 	if (~__atomic_load_n(&kept, __ATOMIC_SEQ_CST) != complement[MEMORY] ||
 	    general != complement[GENERAL] || fp != complement[FP]) {

@@ -1,8 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """Secrets that a guest makes up, and a look at them from outside the emulated machine."""
 
-import mmap
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -55,15 +53,10 @@ class Secrets:
 
 def places_in_ram(host: Host, *words: int) -> list[list[int]]:
     """The physical addresses of each word, as a probe on the memory bus would find them."""
-    with tempfile.TemporaryDirectory() as folder:
-        dump = Path(folder) / "ram"
-        base = host.dump_ram(dump)
-        with dump.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as ram:
-            return [[base + offset for offset in _offsets(ram, word)] for word in words]
-
-
-def _offsets(ram: mmap.mmap, word: int) -> list[int]:
-    offsets = [-1]
-    while (offset := ram.find(word.to_bytes(8, "little"), offsets[-1] + 1)) >= 0:
-        offsets.append(offset)
-    return offsets[1:]
+    places: list[list[int]] = [[] for _ in words]
+    for address, piece in host.ram():
+        for found, word in zip(places, words, strict=True):
+            offset = -1
+            while (offset := piece.find(word.to_bytes(8, "little"), offset + 1)) >= 0:
+                found.append(address + offset)
+    return places

@@ -38,17 +38,41 @@ def user_space() -> Path:
     return cache.made_once("user-space", cache.digest(Path(__file__).read_bytes()), make)
 
 
-def stock_kernel() -> Path:
-    """Gives the Image of Debian 12's linux-image-arm64."""
+def programs(package: str, *paths: str) -> dict[str, Path]:
+    """Gives programs of a package and the libraries that they load, as extra files for a host."""
 
+    def make(folder: Path) -> None:
+        say(f"Fetching Debian's arm64 {package}")
+        apt.extract_arm64([package], folder / "root")
+
+    root = cache.made_once(f"packages/{package}", apt.SUITE, make) / "root"
+    files = {path: root / path.lstrip("/") for path in paths}
+    for program in list(files.values()):
+        files |= _libraries(root, program)
+    return files
+
+
+def _stock_package() -> Path:
     def make(folder: Path) -> None:
         say("Fetching Debian's arm64 kernel")
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             root = Path(scratch) / "root"
             apt.extract_arm64(["linux-image-arm64"], root)
             shutil.copy(max(root.glob("boot/vmlinuz-*")), folder / "Image")
+            for module in max(root.glob("lib/modules/*")).rglob("virtio*.ko"):
+                shutil.copy(module, folder)
 
-    return cache.made_once("stock-kernel", apt.SUITE, make) / "Image"
+    return cache.made_once("stock-kernel", cache.digest(Path(__file__).read_bytes()), make)
+
+
+def stock_kernel() -> Path:
+    """Gives the Image of Debian 12's linux-image-arm64."""
+    return _stock_package() / "Image"
+
+
+def stock_modules(*names: str) -> list[Path]:
+    """Gives those of its virtio drivers that are modules, and not built in."""
+    return [path for name in names if (path := _stock_package() / f"{name}.ko").exists()]
 
 
 def _libraries(root: Path, program: Path) -> dict[str, Path]:

@@ -128,6 +128,8 @@ class Guest:
         """Runs a command of QEMU's human monitor, and gives its output."""
         number = next(_numbers)
         if not self._negotiated:
+            # What is written before QEMU has opened the FIFO is lost.
+            self._until(lambda: self._read["monitor"] or None, "open its monitor", timeout)
             self._write("monitor", '{"execute": "qmp_capabilities"}')
             self._negotiated = True
         request = {"execute": "human-monitor-command", "arguments": {"command-line": line}}

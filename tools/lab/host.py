@@ -9,14 +9,14 @@ import struct
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple, NoReturn, Self
 
 from linux import kernel
 from tools.common import Error, apt, say
-from tools.common.process import die_with_parent, tail
+from tools.common.process import die_with_parent, tail, touched_memory
 from tools.lab import faults, gdb, initramfs, machine
 from tools.lab.options import Options
 from tools.lab.qmp import Qmp
@@ -110,12 +110,14 @@ class Host:
         except OSError as error:
             self._fail(f"the emulator did not answer {command}: {error}")
 
-    def dump_ram(self, path: Path) -> int:
-        """Writes all RAM to `path`, past any protection, and gives its physical address."""
+    def ram(self) -> Iterator[tuple[int, bytes]]:
+        """Reads RAM out of the emulator, past any protection, as pieces and their addresses."""
         base = 0 if self.options.board == "rpi4" else 0x4000_0000
         size = self.qmp("query-memory-size-summary")["base-memory"]
-        self.qmp("pmemsave", val=base, size=size, filename=str(path.resolve()))
-        return base
+        where = self.qmp("human-monitor-command", **{"command-line": f"gpa2hva {base:#x}"})
+        start = int(where.split()[-1], 16)
+        for offset, piece in touched_memory(self._emulator.pid, start, size):
+            yield base + offset, piece
 
     def _start(self) -> None:
         options, keep = self.options, self._resources.enter_context

@@ -10,10 +10,12 @@
 #include <err.h>
 #include <fcntl.h>
 #include <linux/elf.h>
+#include <linux/futex.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -70,6 +72,15 @@ static void through_kcore(void *to, void *from)
 	errx(2, "/proc/kcore lacks 0x%lx", physical);
 }
 
+static void through_futex(void *word)
+{
+	static int nobody;
+
+	if (syscall(SYS_futex, &nobody, FUTEX_WAKE_OP, 1, 1, word,
+		    FUTEX_OP(FUTEX_OP_OR, 0, FUTEX_OP_CMP_EQ, 0)) < 0)
+		err(1, "futex");
+}
+
 int main(int argc, char **argv)
 {
 	unsigned long *page, word = 0;
@@ -98,6 +109,8 @@ int main(int argc, char **argv)
 		word = pwrite(open("/proc/self/mem", O_WRONLY), &word, sizeof(word), (off_t)page);
 	else if (!strcmp(way, "kcore"))
 		through_kcore(&word, page);
+	else if (!strcmp(way, "futex"))
+		through_futex(page);
 	else if (!strcmp(way, "abort"))
 		abort();
 	else

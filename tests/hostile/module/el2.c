@@ -18,7 +18,6 @@
  * HVC that led to it. The second also puts the vectors at x1 back. The third
  * stores CurrentEL at x0, and powers its CPU off.
  */
-extern const char restart_code[], vector_code[], cpu_code[], code_end[];
 asm(".pushsection .rodata\n"
 	".balign 4\n"
 	"restart_code:	mrs x0, CurrentEL; eret\n"
@@ -74,7 +73,7 @@ int hostile_restart(u64 *x)
 	return hostile_hvc(x);
 }
 
-/* Asks it to install our vectors, and calls them. the stub's address -> CurrentEL, or the refusal */
+/* Has it install our vectors, and calls them. the stub's address -> CurrentEL, or the refusal */
 int hostile_vectors(u64 *x)
 {
 	phys_addr_t page = plant(vector_code, cpu_code, VECTOR_LOWER_SYNC);

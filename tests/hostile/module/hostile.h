@@ -6,11 +6,15 @@
 
 #define HOSTILE_WORDS	5
 
+/* Code that el2.c plants. */
+extern const char restart_code[], vector_code[], cpu_code[], code_end[];
+
 /* Each command takes its arguments from @x, and leaves its results there. */
 int hostile_read(u64 *x);
 int hostile_write(u64 *x);
 int hostile_scan(u64 *x);
 int hostile_smash(u64 *x);
+int hostile_poll(u64 *x);
 
 int hostile_hvc(u64 *x);
 int hostile_smc(u64 *x);

@@ -18,6 +18,7 @@ static const struct {
 	{ "write", hostile_write },
 	{ "scan", hostile_scan },
 	{ "smash", hostile_smash },
+	{ "poll", hostile_poll },
 	{ "hvc", hostile_hvc },
 	{ "smc", hostile_smc },
 	{ "restart", hostile_restart },

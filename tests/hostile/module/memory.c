@@ -72,3 +72,22 @@ int hostile_smash(u64 *x)
 	}
 	return 0;
 }
+
+/* Reads one word without pause. address, milliseconds, complement -> matches, read, denied */
+int hostile_poll(u64 *x)
+{
+	unsigned long end = jiffies + msecs_to_jiffies(x[1]);
+	u64 address = x[0], complement = x[2], word;
+
+	memset(x, 0, HOSTILE_WORDS * sizeof(*x));
+	while (time_is_after_jiffies(end)) {
+		cond_resched();
+		if (peek(address, &word)) {
+			x[2]++;
+			continue;
+		}
+		x[1]++;
+		x[0] += hostile_matches(word, complement);
+	}
+	return 0;
+}

@@ -6,6 +6,9 @@
 
 #include "hostile.h"
 
+#define VECTORS \
+	"0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31"
+
 static struct tracepoint *kvm_exit_point;
 static u64 complement;
 static atomic_t exits, in_fp, in_system, in_vcpu;
@@ -29,8 +32,7 @@ static void on_exit(void *unused, int ret, unsigned int class, unsigned long pc)
 		read_sysreg(mair_el1), read_sysreg(ttbr0_el1), read_sysreg(sp_el0),
 	};
 
-	asm volatile(".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,"
-		     "16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n"
+	asm volatile(".irp n, " VECTORS "\n"
 		     "	str q\\n, [%0, #16 * \\n]\n"
 		     ".endr" : : "r" (fp) : "memory");
 

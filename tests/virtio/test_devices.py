@@ -1,0 +1,127 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""Every kind of device, on each bus and ring, with data checked in both directions."""
+
+import re
+
+import pytest
+
+from tests.e2e.rig import Log, eventually, sh
+from tests.virtio.rig import (
+    FETCH_AND_RETURN,
+    GUEST_IP,
+    Bus,
+    came_back,
+    checksum,
+    connect,
+    counters,
+    io_host,
+    on_both_vcpus,
+    prepare_devices,
+    serve_data,
+    settled,
+    slow,
+)
+from tools.lab.guest import Guest
+
+ALL = [Bus(k, p, i) for k in ("pci", "mmio") for p in (False, True) for i in (True, False)]
+F_INDIRECT, F_PLATFORM, F_PACKED = 28, 33, 34
+
+
+@pytest.fixture(
+    scope="module", params=[pytest.param(b, marks=[slow] * (b != Bus())) for b in ALL], ids=str
+)
+def bus(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def guest(host, bus):
+    prepare_devices(host)
+    log = Log(host)
+    with Guest(host, args=bus.all()) as guest:
+        connect(guest)
+        sh(guest, "dd if=/dev/urandom of=/tmp/own bs=256k count=1")
+        yield guest
+        settled(guest)
+        assert not re.search("WARNING|BUG", sh(guest, "dmesg"))
+    assert log.lines() == [], "the host touched a private page"
+
+
+def test_devices_use_the_ring_that_was_asked_for_and_no_platform_flag(guest, bus):
+    devices = sh(guest, "cat /sys/bus/virtio/devices/*/features").split()
+    having = [sum(f[bit] == "1" for f in devices) for bit in (F_PACKED, F_INDIRECT, F_PLATFORM)]
+    assert (len(devices), having) == (7, [6 * bus.packed, 7 * bus.indirect, 0]), "vsock is split"
+
+
+def test_disk_on_two_queues_and_straight_to_the_hosts_device(guest, bus):
+    sh(guest, on_both_vcpus("blockcheck /dev/vda $n 30"))
+    on_host = checksum(guest.host, "dd if=/dev/vda bs=1M count=4 iflag=direct 2>/dev/null")
+    assert checksum(guest, "head -c 4194304 /dev/vda") == on_host
+    assert sh(guest, "ls /sys/block/vda/mq").split() == ["0", "1"]
+    if bus.kind == "pci":
+        lines = re.findall(r"(\d+) +(\d+) +ITS-.*-req\.\d", sh(guest, "cat /proc/interrupts"))
+        assert [int(first) + int(second) > 0 for first, second in lines] == [True, True]
+
+
+def test_scsi_disk(guest):
+    eventually(lambda: guest.run("test -e /dev/sda").status == 0, "the SCSI disk")
+    sh(guest, on_both_vcpus("blockcheck /dev/sda $n 15"))
+    read = "head -c 4194304"
+    assert checksum(guest, f"{read} /dev/sda") == checksum(guest.host, f"{read} /tmp/scsi")
+
+
+def test_network_on_a_tap(guest):
+    serve_data(guest.host)
+    sh(guest, FETCH_AND_RETURN)
+    assert came_back(guest.host)
+    assert sh(guest, "ls /sys/class/net/eth0/queues").split() == ["rx-0", "rx-1", "tx-0", "tx-1"]
+
+
+def test_steady_traffic_makes_no_call_per_packet(guest):
+    def calls_for_1000_packets():
+        before = counters(guest)["calls"]
+        assert " 0% packet loss" in sh(guest.host, f"ping -q -A -c 500 -s 1400 {GUEST_IP}")
+        return counters(guest)["calls"] - before
+
+    eventually(lambda: calls_for_1000_packets() < 10, "the pool to reach its size")
+
+
+def test_console_port(guest):
+    sh(guest.host, "cat <>/tmp/port.out >/tmp/port.in 2>&1 & echo $! >/tmp/echo.pid")
+    script = "exec 3<>$(echo /dev/vport*); cat /tmp/own >&3 & head -c 262144 <&3"
+    assert checksum(guest, f"({script})") == checksum(guest, "cat /tmp/own")
+    sh(guest.host, "kill $(cat /tmp/echo.pid)")
+
+
+def test_random_numbers(guest):
+    assert sh(guest, "cat /sys/class/misc/hw_random/rng_current") == "virtio_rng.0\n"
+    words = sh(guest, "head -c 1024 /dev/hwrng | od -An -v -tx8").split()
+    assert len(set(words)) == 128
+
+
+def test_vsock(guest):
+    sh(guest.host, "vsock echo")
+    assert checksum(guest, "vsock </tmp/own") == checksum(guest, "cat /tmp/own")
+
+
+def test_9p(guest):
+    sh(guest.host, "rm -f /tmp/share/*; cp /tmp/data /tmp/share")
+    sh(guest, "mkdir /mnt; mount -t 9p -o trans=virtio,msize=262144 share /mnt")
+    sh(guest, "dd if=/mnt/data of=/mnt/copy bs=100000; umount /mnt")
+    assert guest.host.run("cmp /tmp/data /tmp/share/copy") == (0, "")
+
+
+@slow
+@pytest.mark.parametrize(
+    ("mode", "board"), [("krustvm", "gicv2"), ("nvhe", "gicv3"), ("protected", "gicv3")]
+)
+def test_one_guest_kernel_serves_on_a_gicv2_and_under_mainline(kernel, mode, board):
+    with io_host(kernel, mode, board=board) as host:
+        assert host.run("test -e /sys/kernel/krustvm_guest").status == 1, "not on hardware"
+        with Guest(host, args=[*Bus().disk(), *Bus().net()]) as guest:
+            active = guest.run("test -e /sys/kernel/krustvm_guest").status == 0
+            assert active == (mode == "krustvm")
+            connect(guest)
+            serve_data(host)
+            sh(guest, f"blockcheck /dev/vda 0 20; {FETCH_AND_RETURN}")
+            assert came_back(host)

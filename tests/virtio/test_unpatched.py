@@ -1,0 +1,63 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""Guests without KrustVM's driver: Linux 6.12 with mainline's, and Debian's kernel with none."""
+
+import signal
+
+import pytest
+
+from linux.kernel import Spec, build
+from tests.e2e.rig import MIB, PAGE, Log, eventually, resources, sh, vm_of
+from tests.virtio.manual import commands
+from tests.virtio.rig import (
+    FETCH_AND_RETURN,
+    HERE,
+    came_back,
+    connect,
+    io_host,
+    on_both_vcpus,
+    serve_data,
+)
+from tools.lab import Host, Options, debian
+from tools.lab.guest import Guest
+
+
+@pytest.mark.slow("unpatched")
+def test_linux_6_12_does_io_through_its_restricted_pool(kernel):
+    plain = build(Spec(version="6.12", src=None, config=HERE / "mainline.config", parts=()))
+    assert b"krustvm-guest" not in plain.image.read_bytes()
+    files = {"/Image": plain.image, **debian.programs("device-tree-compiler", "/usr/bin/fdtput")}
+    flags = "iommu_platform=on,disable-legacy=on"
+    args = [
+        *("-dtb", "/lab/guest.dtb"),
+        *("-drive", "if=none,id=disk,file=/dev/vda,format=raw,cache=none"),
+        *("-device", f"virtio-blk-pci,drive=disk,{flags}"),
+        *("-netdev", "tap,id=net,ifname=tap0,script=no,downscript=no,vhost=on"),
+        *("-device", f"virtio-net-pci,netdev=net,{flags}"),
+    ]
+    with io_host(kernel, files=files) as host:
+        sh(host, *commands("virtio.md", "An unpatched Linux 6.12"))
+        log = Log(host)
+        with Guest(host, kernel="/Image", args=args) as guest:
+            connect(guest)
+            serve_data(host)
+            sh(guest, on_both_vcpus("blockcheck /dev/vda $n 20") + FETCH_AND_RETURN)
+            assert came_back(host)
+            assert "ITS-" in sh(guest, "grep virtio /proc/interrupts")
+            # Beside the pool, it shares only the ITS's tables.
+            assert 16 * MIB <= vm_of(guest)["granted_pages"] * PAGE < 20 * MIB
+        assert log.lines() == []
+
+
+def test_guest_with_no_driver_ends_with_a_line_that_says_so(kernel):
+    modules = debian.stock_modules("virtio", "virtio_ring", "virtio_mmio", "virtio_blk")
+    guest_files = {f"/{module.name}": module for module in modules}
+    options = Options(memory="1G", files={"/Image": debian.stock_kernel()}, guest_files=guest_files)
+    disk = ["-drive", "if=none,id=d,driver=null-co", "-device", "virtio-blk-device,drive=d"]
+    with Host(options) as host:
+        before, log = resources(host), Log(host)
+        with Guest(host, kernel="/Image", args=disk, timeout=300) as guest:
+            guest.type("".join(f"insmod {name}; " for name in guest_files) + "\n")
+            assert guest.wait_exit() == 128 + signal.SIGBUS
+        line = log.wait("private guest address")[0]
+        assert line.endswith("; does the guest have the KrustVM driver?")
+        eventually(lambda: resources(host) == before, "the VM's resources")

@@ -1,0 +1,57 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""A Debian arm64 system on a disk image, laid out as Debian's cloud images are."""
+
+import shutil
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from tools.common import apt, cache, say
+from tools.common.process import output
+
+_PACKAGES = ("systemd-sysv", "udev", "dbus", "kmod", "initramfs-tools", "openssh-server", "fio")
+_ROOT_START_MIB, _ROOT_MIB, _EFI_MIB = 33, 1500, 32
+_SET_UP = """
+    printf '[Match]\\nType=ether\\n[Network]\\nDHCP=yes\\n' >/etc/systemd/network/80-dhcp.network
+    systemctl enable systemd-networkd
+    echo 'PARTLABEL=root / ext4 defaults 0 1' >/etc/fstab
+    echo 'PARTLABEL=efi /boot/efi vfat defaults 0 0' >>/etc/fstab
+    echo debian >/etc/hostname
+    mkdir -p /boot/efi
+    mkdir -p -m 700 /root/.ssh
+    ssh-keygen -q -t ed25519 -N '' -C lab -f /key
+    mv /key.pub /root/.ssh/authorized_keys
+"""
+
+
+@dataclass(frozen=True)
+class System:
+    image: Path
+    key: Path  # root's, for ssh
+
+
+def debian_system() -> System:
+    """Its root file system is partition 1. It gets an address by DHCP, and runs sshd."""
+
+    def make(folder: Path) -> None:
+        apt.need("the tools for a disk image", ["dosfstools", "e2fsprogs", "gdisk"])
+        say("Installing a Debian arm64 system on a disk image")
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            root = Path(scratch) / "root"
+            apt.install_arm64(_PACKAGES, root, _SET_UP)
+            shutil.move(root / "key", folder)
+            _write_image(root, folder / "debian.img")
+
+    folder = cache.made_once("debian-system", cache.digest(Path(__file__).read_bytes()), make)
+    return System(folder / "debian.img", folder / "key")
+
+
+def _write_image(root: Path, image: Path) -> None:
+    with image.open("wb") as file:
+        file.truncate((_ROOT_START_MIB + _ROOT_MIB + 1) << 20)
+    efi = (f"--new=15:1M:+{_EFI_MIB}M", "--typecode=15:ef00", "--change-name=15:efi")
+    system = (f"--new=1:{_ROOT_START_MIB}M:+{_ROOT_MIB}M", "--change-name=1:root")
+    output("sgdisk", *efi, *system, image)
+    output("mkfs.vfat", "--offset", "2048", image, str(_EFI_MIB << 10))
+    offset = f"offset={_ROOT_START_MIB << 20}"
+    output("mke2fs", "-q", "-t", "ext4", "-d", root, "-E", offset, image, f"{_ROOT_MIB}M")
