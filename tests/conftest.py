@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from linux.kernel import Kernel, Spec, build
+from tests.harness import cargo
 from tools.common import Error, apt
 
 # By test, so that one which passes and then fails in its teardown counts once, as failed.
@@ -28,6 +29,12 @@ def kernel(pytestconfig: pytest.Config) -> Kernel:
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--all", action="store_true", help="run the slow tests too")
     parser.addoption("--part", default="", help="run only this part of the slow tests")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node) -> None:
+    """Each worker collects every test, and cargo should run only once."""
+    node.workerinput["cargo"] = cargo.results(node.config)
 
 
 def _part(item: pytest.Item) -> str | None:
@@ -65,7 +72,7 @@ def pytest_sessionfinish(session: pytest.Session, exitstatus: int) -> None:
 
 
 def pytest_unconfigure(config: pytest.Config) -> None:
-    if _exit_status not in config.stash:
+    if _exit_status not in config.stash or hasattr(config, "workerinput"):
         return
     count = Counter(_outcomes.values())
     # A run that was cut short, or that selected nothing, must not read as a clean one.

@@ -27,6 +27,9 @@ try:
 except (Error, OSError) as error:
     sys.exit(f"error: {error}")
 os.chdir(CHECKOUT)
-selection = ["-k", os.environ.get("KRUSTVM_SELECT", "")]
-selection += ["--part", os.environ.get("KRUSTVM_PART", "")]
+keyword, part = (os.environ.get(f"KRUSTVM_{name}", "") for name in ("SELECT", "PART"))
+selection = ["-k", keyword, "--part", part]
+if not (keyword or part):
+    # An emulated machine keeps little more than one core busy.
+    selection += ["--numprocesses=2", "--dist=loadfile"]
 os.execv(python, [str(python), "-m", "pytest", "--durations=5", *selection, *sys.argv[1:]])

@@ -62,8 +62,10 @@ static ssize_t show_counter(struct kobject *kobj, struct kobj_attribute *attr, c
 	return sysfs_emit(buf, "%ld\n", atomic_long_read(value));
 }
 
-#define COUNTER(name, value)	\
-	(&(struct counter_attribute) { __ATTR(name, 0444, show_counter, NULL), (value) }.attr.attr)
+#define COUNTER(name, counter)							\
+	(&((struct counter_attribute) {						\
+		.attr = __ATTR(name, 0444, show_counter, NULL), .value = (counter),	\
+	}).attr.attr)
 
 static struct attribute *counter_attrs[] = {
 	COUNTER(pool_pages, &krustvm_counters.pool_pages),
