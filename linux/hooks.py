@@ -14,7 +14,7 @@ from tools.common import Error
 
 _ANCHORED = ("before", "after", "replace")
 _ACTIONS = (*_ANCHORED, "entry", "include", "append")
-_INHERITED = ("file", "function", "text")
+_INHERITED = ("file", "function", "text", "when")
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Alternative:
     action: str
     value: str
     text: str
+    when: str
 
     def __str__(self) -> str:
         scope = f", function {' or '.join(self.functions)}" if self.functions else ""
@@ -124,7 +125,8 @@ def _alternatives(table: dict[str, Any]) -> Iterator[Alternative]:
             raise ValueError(f"{action} takes no text")
         if action == "entry" and not functions:
             raise ValueError("entry needs a function")
-        yield Alternative(str(file), functions, action, keys[action], keys.get("text", ""))
+        text, when = keys.get("text", ""), keys.get("when", "")
+        yield Alternative(str(file), functions, action, keys[action], text, when)
 
 
 def _read(path: Path) -> str:
@@ -134,6 +136,8 @@ def _read(path: Path) -> str:
 
 
 def _matches(hook: Alternative, text: str) -> list[_Edit]:
+    if hook.when not in text:
+        raise _NoPlaceError(f"the file lacks {hook.when!r}")
     defined = [found for name in hook.functions if (found := csource.definitions(text, name))]
     if hook.functions and len(defined) != 1:
         raise _NoPlaceError("more than one of them is defined" if defined else "no such function")

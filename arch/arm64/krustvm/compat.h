@@ -1,39 +1,100 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* Every use of KVM's internals that differs between kernel versions. */
+/*
+ * Every use of the kernel's internals that differs between 5.15, 6.1 and 6.12.
+ * Stable trees take whole features back, so a macro is tested where one tells.
+ */
 #ifndef __KRUSTVM_COMPAT_H
 #define __KRUSTVM_COMPAT_H
 
 #include <linux/kvm_host.h>
+#include <linux/version.h>
 #include <asm/kvm_emulate.h>
+
+#define KRUSTVM_LINUX_5		(LINUX_VERSION_MAJOR < 6)
+
+#if KRUSTVM_LINUX_5
+#define krustvm_kobj_type	struct kobj_type
+#else
+#define krustvm_kobj_type	const struct kobj_type
+#endif
 
 static inline bool krustvm_has_gic_sysregs(void)
 {
+#ifdef ARM64_HAS_GIC_CPUIF_SYSREGS
+	return cpus_have_final_cap(ARM64_HAS_GIC_CPUIF_SYSREGS);
+#else
 	return cpus_have_final_cap(ARM64_HAS_SYSREG_GIC_CPUIF);
+#endif
+}
+
+static inline bool krustvm_limits_newer_extension(long ext)
+{
+	switch (ext) {
+#ifdef KVM_CAP_ARM_SYSTEM_SUSPEND
+	case KVM_CAP_ARM_SYSTEM_SUSPEND:
+		return true;
+#endif
+#ifdef KVM_CAP_COUNTER_OFFSET
+	case KVM_CAP_COUNTER_OFFSET:
+		return true;
+#endif
+	default:
+		return false;
+	}
+}
+
+static inline bool krustvm_sets_counter_offset(unsigned int ioctl)
+{
+#ifdef KVM_ARM_SET_COUNTER_OFFSET
+	return ioctl == KVM_ARM_SET_COUNTER_OFFSET;
+#else
+	return false;
+#endif
 }
 
 /* Takes the verdict of KVM's exit handler out of the vCPU's flags. */
 static inline void krustvm_take_verdict(struct kvm_vcpu *vcpu, bool *done, bool *refused)
 {
+#ifdef KVM_ARM64_INCREMENT_PC
+	*refused = vcpu->arch.flags & KVM_ARM64_PENDING_EXCEPTION;
+	*done = !*refused && (vcpu->arch.flags & KVM_ARM64_INCREMENT_PC);
+	vcpu->arch.flags &= ~(KVM_ARM64_PENDING_EXCEPTION | KVM_ARM64_EXCEPT_MASK |
+			      KVM_ARM64_INCREMENT_PC);
+#else
 	*refused = vcpu_get_flag(vcpu, PENDING_EXCEPTION);
 	*done = !*refused && vcpu_get_flag(vcpu, INCREMENT_PC);
 	vcpu_clear_flag(vcpu, PENDING_EXCEPTION);
 	vcpu_clear_flag(vcpu, EXCEPT_MASK);
 	vcpu_clear_flag(vcpu, INCREMENT_PC);
+#endif
 }
 
 static inline bool krustvm_vcpu_stopped(struct kvm_vcpu *vcpu)
 {
+#if KRUSTVM_LINUX_5
+	return READ_ONCE(vcpu->arch.power_off);
+#else
 	return kvm_arm_vcpu_stopped(vcpu);
+#endif
 }
 
 static inline void krustvm_vcpu_stop(struct kvm_vcpu *vcpu)
 {
+#if KRUSTVM_LINUX_5
+	WRITE_ONCE(vcpu->arch.power_off, true);
+	kvm_make_request(KVM_REQ_SLEEP, vcpu);
+#else
 	kvm_arm_vcpu_power_off(vcpu);
+#endif
 }
 
 static inline void krustvm_vcpu_start(struct kvm_vcpu *vcpu)
 {
+#if KRUSTVM_LINUX_5
+	WRITE_ONCE(vcpu->arch.power_off, false);
+#else
 	WRITE_ONCE(vcpu->arch.mp_state.mp_state, KVM_MP_STATE_RUNNABLE);
+#endif
 	kvm_vcpu_wake_up(vcpu);
 }
 
@@ -41,9 +102,15 @@ static inline void krustvm_vcpu_start(struct kvm_vcpu *vcpu)
 static inline struct kvm_memory_slot *krustvm_next_slot(struct kvm *kvm, gfn_t gfn)
 {
 	struct kvm_memory_slot *slot, *next = NULL;
+	struct kvm_memslots *slots = kvm_memslots(kvm);
+
+#if KRUSTVM_LINUX_5
+	kvm_for_each_memslot(slot, slots) {
+#else
 	int bucket;
 
-	kvm_for_each_memslot(slot, bucket, kvm_memslots(kvm)) {
+	kvm_for_each_memslot(slot, bucket, slots) {
+#endif
 		if (slot->base_gfn + slot->npages > gfn &&
 		    (!next || slot->base_gfn < next->base_gfn))
 			next = slot;

@@ -13,7 +13,6 @@ bool krustvm_limits_extension(long ext)
 	case KVM_CAP_ARM_PTRAUTH_ADDRESS:
 	case KVM_CAP_ARM_PTRAUTH_GENERIC:
 	case KVM_CAP_ARM_SVE:
-	case KVM_CAP_ARM_SYSTEM_SUSPEND:
 	case KVM_CAP_ARM_VM_IPA_SIZE:
 	case KVM_CAP_PTP_KVM:
 	case KVM_CAP_SET_GUEST_DEBUG:
@@ -21,8 +20,14 @@ bool krustvm_limits_extension(long ext)
 	case KVM_CAP_STEAL_TIME:
 		return true;
 	default:
-		return false;
+		return krustvm_limits_newer_extension(ext);
 	}
+}
+
+/* Rcore gives every guest the physical count. */
+bool krustvm_limits_ioctl(unsigned int ioctl)
+{
+	return krustvm_sets_counter_offset(ioctl);
 }
 
 int krustvm_check_extension(long ext)
@@ -51,21 +56,21 @@ bool krustvm_refuses_debug(u32 control)
 }
 
 /* Dirty logging of RAM is how a migration or a snapshot begins. */
-bool krustvm_refuses_logging(struct kvm *kvm, u64 gfn, u64 npages, u32 flags)
+bool krustvm_refuses_logging(struct kvm *kvm, const struct kvm_memory_slot *slot)
 {
 	struct krustvm_guest *guest;
 	bool in_ram = false;
 	unsigned int i;
 
-	if (!(flags & KVM_MEM_LOG_DIRTY_PAGES))
+	if (!(slot->flags & KVM_MEM_LOG_DIRTY_PAGES))
 		return false;
 
 	/* The VM's lock would nest the wrong way round with kvm->slots_lock. */
 	rcu_read_lock();
 	list_for_each_entry_rcu(guest, &krustvm_guests, node) {
 		for (i = 0; guest->kvm == kvm && i < guest->nr_ranges; i++)
-			in_ram |= gfn < guest->ram[i].base + guest->ram[i].npages &&
-				  guest->ram[i].base < gfn + npages;
+			in_ram |= slot->base_gfn < guest->ram[i].base + guest->ram[i].npages &&
+				  guest->ram[i].base < slot->base_gfn + slot->npages;
 	}
 	rcu_read_unlock();
 

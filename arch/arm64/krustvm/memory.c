@@ -158,7 +158,8 @@ static int give_run(struct krustvm_guest *guest, u32 function, gfn_t gfn, unsign
 /* Writeback would read the page, and write junk to the file. */
 static bool never_written_back(struct page *page)
 {
-	return PageAnon(page) || PageSwapBacked(compound_head(page)) || PageHuge(page);
+	return PageAnon(page) || PageHuge(page) ||
+	       test_bit(PG_swapbacked, &compound_head(page)->flags);
 }
 
 static int give_range(struct krustvm_guest *guest, u32 function, struct krustvm_ram *ram,

@@ -50,9 +50,13 @@ int krustvm_check_backing(struct kvm_memory_slot *slot)
 
 static bool has_page_table(struct mm_struct *mm, unsigned long hva)
 {
-	p4d_t *p4d = p4d_offset(pgd_offset(mm, hva), hva);
+	pgd_t *pgd = pgd_offset(mm, hva);
+	p4d_t *p4d;
 	pud_t *pud;
 
+	if (pgd_none(READ_ONCE(*pgd)))
+		return false;
+	p4d = p4d_offset(pgd, hva);
 	if (p4d_none(READ_ONCE(*p4d)))
 		return false;
 	pud = pud_offset(p4d, hva);

@@ -117,7 +117,7 @@ static void release_guest(struct kobject *kobj)
 	call_rcu(&to_guest(kobj)->rcu, free_guest);
 }
 
-static const struct kobj_type guest_type = {
+static krustvm_kobj_type guest_type = {
 	.release	= release_guest,
 	.sysfs_ops	= &kobj_sysfs_ops,
 	.default_groups	= guest_groups,

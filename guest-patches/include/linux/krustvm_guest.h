@@ -38,6 +38,12 @@ struct page *krustvm_guest_share_table(struct page *page, unsigned int order);
 void krustvm_guest_free_table(void *table, unsigned int order);
 int krustvm_guest_refuse(const char *what);
 
+/* Shares the pages of a new table, if there are any. */
+static __always_inline struct page *krustvm_guest_table(struct page *page, unsigned int order)
+{
+	return krustvm_guest() && page ? krustvm_guest_share_table(page, order) : page;
+}
+
 void krustvm_guest_relinquish(unsigned long pfn, unsigned long count);
 void krustvm_guest_begin_report(struct scatterlist *sg, unsigned int nents);
 void krustvm_guest_end_report(struct scatterlist *sg, unsigned int nents);

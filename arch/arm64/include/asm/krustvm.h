@@ -13,6 +13,7 @@
 struct gic_kvm_info;
 struct krustvm_guest;
 struct kvm;
+struct kvm_memory_slot;
 struct kvm_vcpu;
 struct kvm_vcpu_init;
 
@@ -53,7 +54,8 @@ void krustvm_note_gic(const struct gic_kvm_info *info);
 
 bool krustvm_limits_extension(long ext);
 int krustvm_check_extension(long ext);
-bool krustvm_refuses_logging(struct kvm *kvm, u64 gfn, u64 npages, u32 flags);
+bool krustvm_refuses_logging(struct kvm *kvm, const struct kvm_memory_slot *slot);
+bool krustvm_limits_ioctl(unsigned int ioctl);
 bool krustvm_refuses_debug(u32 control);
 bool krustvm_refuses_features(const struct kvm_vcpu_init *init);
 
@@ -88,6 +90,8 @@ u64 krustvm_gic_vmcr(void);
 #define krustvm__kvm_flush_vm_context(...)	0
 #define krustvm__kvm_tlb_flush_vmid(...)	0
 #define krustvm__kvm_tlb_flush_vmid_ipa(...)	0
+#define krustvm__kvm_tlb_flush_vmid_ipa_nsh(...) 0
+#define krustvm__kvm_tlb_flush_vmid_range(...)	0
 
 /* Rcore keeps this state, and takes none of it from the host. */
 #define krustvm__kvm_enable_ssbs(...)		0
@@ -95,7 +99,9 @@ u64 krustvm_gic_vmcr(void);
 #define krustvm__kvm_timer_set_cntvoff(...)	0
 #define krustvm__vgic_v3_init_lrs(...)		0
 #define krustvm__vgic_v3_restore_aprs(...)	0
+#define krustvm__vgic_v3_restore_vmcr_aprs(...)	0
 #define krustvm__vgic_v3_save_aprs(...)		0
+#define krustvm__vgic_v3_save_vmcr_aprs(...)	0
 #define krustvm__vgic_v3_write_vmcr(...)	0
 
 /* Only kvm-arm.mode=protected makes these. */
@@ -104,7 +110,10 @@ u64 krustvm_gic_vmcr(void);
 #define krustvm__pkvm_host_share_hyp(...)	0
 #define krustvm__pkvm_host_unshare_hyp(...)	0
 #define krustvm__pkvm_init(...)			0
+#define krustvm__pkvm_init_vcpu(...)		0
+#define krustvm__pkvm_init_vm(...)		0
 #define krustvm__pkvm_prot_finalize(...)	0
+#define krustvm__pkvm_teardown_vm(...)		0
 #define krustvm__pkvm_vcpu_init_traps(...)	0
 
 #endif /* __ASM_KRUSTVM_H */
