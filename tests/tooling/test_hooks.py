@@ -119,6 +119,14 @@ def test_the_one_alternative_that_fits_is_used(place):
         place(either.format("return 0"))
 
 
+def test_alternative_counts_only_in_a_file_that_holds_its_condition(place):
+    either = '[[hook.either]]\nwhen = "{}"\nappend = "old"\n'
+    either += '[[hook.either]]\nwhen = "STEPS"\nappend = "new"'
+    assert place(either.format("absent")).endswith("\nnew\n")
+    with pytest.raises(Error, match="not 2 times"):
+        place(either.format("DECLARE_BITMAP"))
+
+
 @pytest.mark.parametrize(
     ("hook", "message"),
     [

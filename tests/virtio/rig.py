@@ -27,6 +27,7 @@ def io_host(kernel, mode="krustvm", *, files=(), guest_files=(), **options):
     vsock = {"/bin/vsock": c_program(HERE / "programs/vsock.c")}
     guest_files = {
         "/bin/blockcheck": c_program(HERE / "programs/blockcheck.c"),
+        "/bin/shortread": c_program(HERE / "programs/shortread.c"),
         "/canary.ko": modules.build(kernel, HERE / "module", "canary"),
         **vsock,
         **dict(guest_files),

@@ -26,6 +26,10 @@ def resident(guest):
     return counters(guest.host, f"/proc/{guest.pid}/status")["RssAnon"] << 10
 
 
+def free_bytes(host):
+    return counters(host, "/proc/meminfo")["MemFree"] << 10
+
+
 @pytest.mark.parametrize(
     "reporting", [pytest.param(False, marks=slow), True], ids=["balloon", "reporting"]
 )
@@ -35,7 +39,7 @@ def test_memory_that_a_guest_gives_up_returns_to_the_host_scrubbed(host, reporti
     with Guest(host, args=[*balloon, *Bus().disk()]) as guest:
         sh(guest, FILL)
         pages, size, found = vm_of(guest)["pages"], resident(guest), copies(host)
-        pins = resources(host)["pins"]
+        pins, free = resources(host)["pins"], free_bytes(host)
         sh(guest, "rm /tmp/[0-9]*")
         if not reporting:
             guest.monitor("balloon 96")
@@ -44,6 +48,7 @@ def test_memory_that_a_guest_gives_up_returns_to_the_host_scrubbed(host, reporti
         eventually(lambda: resident(guest) < size - freed, "QEMU to shrink")
         assert vm_of(guest)["pages"] < pages - freed // PAGE
         assert resources(host)["pins"] < pins - freed // PAGE
+        eventually(lambda: free_bytes(host) > free + freed * 3 // 4, "the host to have it free")
         assert copies(host) < found / 2
 
         # QEMU and the guest must agree on the frames that take their place.

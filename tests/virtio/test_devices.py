@@ -107,7 +107,7 @@ def test_vsock(guest):
 def test_9p(guest):
     sh(guest.host, "rm -f /tmp/share/*; cp /tmp/data /tmp/share")
     sh(guest, "mkdir /mnt; mount -t 9p -o trans=virtio,msize=262144 share /mnt")
-    sh(guest, "dd if=/mnt/data of=/mnt/copy bs=100000; umount /mnt")
+    sh(guest, "dd if=/mnt/data of=/mnt/copy bs=100000; shortread /mnt/data; umount /mnt")
     assert guest.host.run("cmp /tmp/data /tmp/share/copy") == (0, "")
 
 

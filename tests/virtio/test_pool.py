@@ -6,8 +6,10 @@ import pytest
 from tests.e2e.rig import eventually, sh
 from tests.virtio.rig import (
     FETCH_AND_RETURN,
+    GUEST_IP,
     Bus,
     came_back,
+    checksum,
     connect,
     counters,
     on_both_vcpus,
@@ -24,6 +26,7 @@ JOBS = {
     "scsi": "blockcheck /dev/sda 0 20",
     "9p": "dd if=/mnt/data of=/mnt/copy bs=100000",
     "vsock": "vsock </tmp/own | cmp /tmp/own -",
+    "port": "dd if=/tmp/own of=$(echo /dev/vport*) bs=20000",
     "net": FETCH_AND_RETURN,
 }
 
@@ -38,6 +41,7 @@ def fail_growth(guest, percent):
 def test_io_waits_while_the_pool_cannot_grow(host, bus):
     prepare_devices(host)
     sh(host, "rm -f /tmp/share/*; cp /tmp/data /tmp/share; vsock echo")
+    sh(host, "head -c 262144 <>/tmp/port.out >/tmp/port.got &")
     serve_data(host)
     with Guest(host, args=bus.all()) as guest:
         connect(guest)
@@ -65,9 +69,24 @@ def test_io_waits_while_the_pool_cannot_grow(host, bus):
 
         eventually(finished, "all the I/O to end well")
         assert came_back(host)
+        sent = checksum(guest, "cat /tmp/own")
+        eventually(lambda: checksum(host, "cat /tmp/port.got") == sent, "the port's data")
         assert host.run("cmp /tmp/data /tmp/share/copy") == (0, "")
         assert sh(guest, "cat /sys/class/net/eth0/statistics/tx_dropped") == "0\n"
         settled(guest, starved=True)
+
+
+@slow
+def test_network_goes_on_with_the_pool_that_it_has(host):
+    with Guest(host, args=Bus().net()) as guest:
+        connect(guest)
+        sh(guest, "mount -t debugfs debugfs /sys/kernel/debug")
+        sh(host, f"ping -q -A -c 100 -s 1400 {GUEST_IP}")
+        fail_growth(guest, 100)
+        # Other sizes make the receive ring ask for slots of other classes.
+        for size in (3000, 100, 1400):
+            assert " 0% packet loss" in sh(host, f"ping -q -A -c 400 -s {size} {GUEST_IP}")
+        assert counters(guest)["pool_misses"] > 0
 
 
 def test_the_pool_gives_back_what_lies_idle(host):

@@ -56,15 +56,22 @@ static __always_inline bool krustvm_guest_starved(int err)
 	return krustvm_guest() && err == -ENOMEM;
 }
 
-/* Evaluates @add again while that is so, if @gfp allows waiting. */
-#define krustvm_guest_retry(gfp, add)							\
-({											\
-	int __err;									\
-											\
-	do {										\
-		__err = (add);								\
-	} while (krustvm_guest_starved(__err) && krustvm_guest_wait_for_pool(gfp));	\
-	__err;										\
+/*
+ * Evaluates @add again while that is so, if @gfp allows waiting and @queue is
+ * empty. Otherwise its driver must be free to take the completions that free
+ * slots, and tries again after those.
+ */
+#define krustvm_guest_retry(queue, gfp, add)				\
+({									\
+	struct virtqueue *__vq = (queue);				\
+	int __err;							\
+									\
+	do {								\
+		__err = (add);						\
+	} while (krustvm_guest_starved(__err) &&			\
+		 __vq->num_free == virtqueue_get_vring_size(__vq) &&	\
+		 krustvm_guest_wait_for_pool(gfp));			\
+	__err;								\
 })
 
 #endif /* _LINUX_KRUSTVM_GUEST_H */

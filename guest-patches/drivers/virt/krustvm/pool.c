@@ -28,7 +28,7 @@ struct size_class {
 	struct list_head partial, idle;
 	unsigned int shift;
 	bool writable;
-	bool starved;
+	bool starved, fragmented;
 };
 
 struct block {
@@ -46,8 +46,10 @@ static DEFINE_XARRAY_FLAGS(blocks, XA_FLAGS_LOCK_IRQ);
 static struct workqueue_struct *workqueue;
 
 static void grow_starved(struct work_struct *work);
+static void grow_fragmented(struct work_struct *work);
 static void trim_idle(struct work_struct *work);
 static DECLARE_WORK(grow_work, grow_starved);
+static DECLARE_WORK(compact_work, grow_fragmented);
 static DECLARE_DELAYED_WORK(trim_work, trim_idle);
 
 #ifdef CONFIG_FAULT_INJECTION_DEBUG_FS
@@ -135,15 +137,32 @@ static bool grow(struct size_class *class, gfp_t gfp)
 	return true;
 }
 
-/* Mapping cannot sleep, so it leaves reclaim and compaction to this. */
+/* Mapping cannot sleep, so it leaves reclaim to this, which must not wait for I/O. */
 static void grow_starved(struct work_struct *work)
 {
 	struct size_class *class;
 
 	for (class = classes; class < classes + ARRAY_SIZE(classes); class++) {
-		if (READ_ONCE(class->starved)) {
-			WRITE_ONCE(class->starved, false);
-			grow(class, GFP_NOIO | __GFP_HIGH | __GFP_RETRY_MAYFAIL);
+		if (!READ_ONCE(class->starved))
+			continue;
+		WRITE_ONCE(class->starved, false);
+		if (!grow(class, GFP_NOIO | __GFP_HIGH | __GFP_NORETRY)) {
+			WRITE_ONCE(class->fragmented, true);
+			queue_work(system_unbound_wq, &compact_work);
+		}
+	}
+	queue_delayed_work(workqueue, &trim_work, IDLE_TIME);
+}
+
+/* Compaction may wait for I/O, so it has a work item of its own. */
+static void grow_fragmented(struct work_struct *work)
+{
+	struct size_class *class;
+
+	for (class = classes; class < classes + ARRAY_SIZE(classes); class++) {
+		if (READ_ONCE(class->fragmented)) {
+			WRITE_ONCE(class->fragmented, false);
+			grow(class, GFP_KERNEL | __GFP_RETRY_MAYFAIL);
 		}
 	}
 	queue_delayed_work(workqueue, &trim_work, IDLE_TIME);
@@ -243,7 +262,7 @@ struct krustvm_bounce *krustvm_pool_take(size_t size, bool writable, enum krustv
 	class = &classes[writable * NR_SIZES + shift - MIN_SHIFT];
 
 	while (!(slot = take_slot(class))) {
-		if (grow(class, need == KRUSTVM_MUST ? GFP_NOWAIT : GFP_NOWAIT | __GFP_NOMEMALLOC))
+		if (grow(class, need == KRUSTVM_MUST ? GFP_ATOMIC : GFP_NOWAIT | __GFP_NOMEMALLOC))
 			continue;
 		atomic_long_inc(&krustvm_counters.pool_misses);
 		if (need == KRUSTVM_MUST) {
