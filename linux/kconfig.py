@@ -3,6 +3,7 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 
 Settings = Mapping[str, str]
 
@@ -10,6 +11,7 @@ Settings = Mapping[str, str]
 PART_OPTIONS = {"host": ("KRUSTVM", "VIRTUALIZATION", "KVM"), "guest": ("KRUSTVM_GUEST",)}
 
 _SETTING = re.compile(r"^(?:CONFIG_(\w+)=(.*?)|# CONFIG_(\w+) is not set)\s*$", re.MULTILINE)
+_DEFINITION = re.compile(r"^\s*(?:menu)?config\s+(\w+)", re.MULTILINE)
 
 
 def parse(text: str) -> dict[str, str]:
@@ -45,3 +47,9 @@ def merge(base: Settings, wanted: Settings) -> dict[str, str]:
 
 def dropped(wanted: Settings, actual: Settings) -> dict[str, str]:
     return {name: value for name, value in wanted.items() if actual.get(name, "n") != value}
+
+
+def defined(tree: Path) -> set[str]:
+    """Names every option that this kernel has."""
+    files = (file for file in tree.rglob("Kconfig*") if file.is_file())
+    return {name for file in files for name in _DEFINITION.findall(file.read_text("latin-1"))}

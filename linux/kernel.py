@@ -125,7 +125,12 @@ def _configure(kernel: Kernel, config: Path, text: str, parts: tuple[str, ...]) 
         settings = kconfig.merge(kernel.config(), wanted)
     (kernel.build / ".config").write_text(kconfig.render(settings))
     kernel.make("olddefconfig", quiet=True)
-    if dropped := kconfig.dropped(wanted, kernel.config()):
+    dropped = kconfig.dropped(wanted, kernel.config())
+    if dropped and config in (LAB_CONFIG, GUEST_CONFIG):
+        # These two serve several versions, so they name options that some lack.
+        known = kconfig.defined(kernel.tree)
+        dropped = {name: value for name, value in dropped.items() if name in known}
+    if dropped:
         message = "Kconfig overruled these; see what they depend on, or what selects them:\n"
         message += kconfig.render(dropped).rstrip()
         lost = [name for name, value in dropped.items() if value != "n"]

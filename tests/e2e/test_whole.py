@@ -6,10 +6,12 @@ import subprocess
 
 import pytest
 
-from linux.kernel import LAB_CONFIG, Spec, build
+from linux import kconfig, tree
+from linux.kernel import Kernel, Spec
 from linux.tree import KRUSTVM_DIR
 from tests.e2e.rig import boot, sh, slow, status, vm_of
-from tools.common import CHECKOUT, cache
+from tools.common import CHECKOUT, CROSS_COMPILE, cache
+from tools.common.process import output
 from tools.lab.guest import Guest
 
 pytestmark = pytest.mark.usefixtures("kernel")
@@ -60,11 +62,21 @@ def test_plain_make_rebuilds_rcore_when_a_rust_file_changes(kernel):
 
 
 @pytest.mark.slow("builds")
-def test_kernel_with_both_options_off_has_no_trace_of_krustvm():
-    with cache.locked("configs") as folder:
-        text = re.sub(r"CONFIG_KRUSTVM_\w+=y\n", "", LAB_CONFIG.read_text())
-        text += "# CONFIG_KRUSTVM is not set\n# CONFIG_KRUSTVM_GUEST is not set\n"
-        (folder / "off.config").write_text(text)
-        off = build(Spec(config=folder / "off.config"))
-    assert off.config()["KVM"] == "y"
-    assert "krustvm" not in (off.build / "System.map").read_text()
+def test_with_both_options_off_every_hook_compiles_to_nothing(kernel, tmp_path):
+    off = Kernel(kernel.tree, tmp_path)
+    settings = kernel.config() | {"KRUSTVM": "n", "KRUSTVM_GUEST": "n"}
+    (tmp_path / ".config").write_text(kconfig.render(settings))
+    spec = Spec()
+    changed = tree.changes(CHECKOUT, spec.pristine().path, spec.parts)
+    hooked = [name for name in changed if name.endswith(".c") and "krustvm" not in name]
+    objects = [f"{name[:-2]}.o" for name in hooked]
+    off.make("olddefconfig", quiet=True)
+    # Kbuild makes the position-independent objects only under another name.
+    objects = [name.replace(".o", ".pi.o") if "/pi/" in name else name for name in objects]
+    off.make(*objects, quiet=True)
+
+    def symbols(build):
+        listed = output(f"{CROSS_COMPILE}nm", "-j", *(build / name for name in objects))
+        return [name for name in listed.split() if "krustvm" in name]
+
+    assert symbols(kernel.build) and symbols(off.build) == []
