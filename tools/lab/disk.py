@@ -52,6 +52,6 @@ def _write_image(root: Path, image: Path) -> None:
     efi = (f"--new=15:1M:+{_EFI_MIB}M", "--typecode=15:ef00", "--change-name=15:efi")
     system = (f"--new=1:{_ROOT_START_MIB}M:+{_ROOT_MIB}M", "--change-name=1:root")
     output("sgdisk", *efi, *system, image)
-    output("mkfs.vfat", "--offset", "2048", image, str(_EFI_MIB << 10))
+    output("mkfs.vfat", "-F", "16", "-s", "4", "--offset", "2048", image, str(_EFI_MIB << 10))
     offset = f"offset={_ROOT_START_MIB << 20}"
     output("mke2fs", "-q", "-t", "ext4", "-d", root, "-E", offset, image, f"{_ROOT_MIB}M")
