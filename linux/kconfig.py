@@ -50,6 +50,7 @@ def dropped(wanted: Settings, actual: Settings) -> dict[str, str]:
 
 
 def defined(tree: Path) -> set[str]:
-    """Names every option that this kernel has."""
-    files = (file for file in tree.rglob("Kconfig*") if file.is_file())
+    """Names every option that this kernel has on arm64."""
+    others = {folder for folder in (tree / "arch").iterdir() if folder.name != "arm64"}
+    files = (f for f in tree.rglob("Kconfig*") if f.is_file() and others.isdisjoint(f.parents))
     return {name for file in files for name in _DEFINITION.findall(file.read_text("latin-1"))}
