@@ -8,7 +8,7 @@ use super::machine::{State, current};
 use super::{Defect, Event, Op};
 use crate::abi;
 use crate::arch::state::{
-    Exception, FpRegisters, GuestState, Interrupts, Registers, Stage2, SystemRegisters, World,
+    Exception, FpRegisters, GuestState, Interrupts, Keys, Registers, Stage2, SystemRegisters, World,
 };
 use crate::arch::syndrome::Trap;
 
@@ -47,6 +47,7 @@ pub struct Cpu {
     gicv3: bool,
     host_stage2: Stage2,
     host: SystemRegisters,
+    host_keys: Keys,
 }
 
 impl Cpu {
@@ -54,7 +55,7 @@ impl Cpu {
     pub fn take_over(host_stage2: Stage2, flags: u64) -> Self {
         let index = current(|_, cpu| cpu);
         let gicv3 = flags & abi::BOOT_GICV3 != 0;
-        let cpu = Self { index, gicv3, host_stage2, host: SystemRegisters::default() };
+        let cpu = Self { index, gicv3, host_stage2, host: Default::default(), host_keys: [0; _] };
         cpu.set_up();
         cpu
     }
@@ -126,6 +127,10 @@ impl Cpu {
     pub fn load_guest(&mut self, guest: &GuestState, world: &World, interrupts: &Interrupts) {
         assert!(interrupts.count <= self.list_registers(), "no such list register");
         self.machine(|state| state.mmu.select(self.index, Some(world.stage2)));
+        if world.extensions.keys {
+            self.host_keys =
+                self.processor(|cpu| std::mem::replace(&mut cpu.live.keys, guest.keys));
+        }
         self.host = self.processor(|cpu| {
             assert!(cpu.world.replace(*world).is_none(), "a guest is already loaded");
             cpu.offered = Some((*world, interrupts.clone()));
@@ -183,7 +188,9 @@ impl Cpu {
     /// Saves the guest, and gives EL1 back to the host.
     pub fn unload_guest(&mut self, guest: &mut GuestState, interrupts: &mut Interrupts) {
         self.processor(|cpu| {
-            assert!(cpu.world.take().is_some(), "no guest is loaded");
+            if cpu.world.take().expect("no guest is loaded").extensions.keys {
+                guest.keys = std::mem::replace(&mut cpu.live.keys, self.host_keys);
+            }
             guest.system = std::mem::replace(&mut cpu.live.system, self.host.clone());
             guest.gic = std::mem::take(&mut cpu.live.gic);
             guest.vdisr = std::mem::take(&mut cpu.live.vdisr);

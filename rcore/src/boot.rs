@@ -4,7 +4,8 @@
 //! Everything that can fail does so here, before any CPU is taken over.
 
 use crate::arch::address::{Frames, PAGE_SIZE};
-use crate::arch::{field, id};
+use crate::arch::state::Extensions;
+use crate::arch::{field, flag, id};
 use crate::memory::{Geometry, NptInfo, PmemInfo, Pool, Record};
 use crate::metadata::{CpuInfo, Platform, RcoreMetadata, VcpuInfo};
 use crate::regions::{Area, GenericArea, SharedPages};
@@ -62,6 +63,8 @@ pub fn build(info: &abi::BootInfo, mut area: Area) -> Result<&'static RcoreMetad
         platform: Platform {
             flags: info.flags,
             id: info.id,
+            extensions: extensions(info),
+            spectre_answers: info.spectre.answers,
             ram,
             gicv,
             shared,
@@ -97,6 +100,14 @@ fn pmem(
     let host = NptInfo::new(root, tables, geometry, HOST_VMID);
     let closed = hidden.iter().copied().chain([rcore]);
     Ok(PmemInfo::new(ram, records, host, Pool::new(tables), closed, shared))
+}
+
+fn extensions(info: &abi::BootInfo) -> Extensions {
+    let sve = info.id.pfr0 & id::pfr0::SVE != 0;
+    Extensions {
+        keys: info.id.isar1 & id::ISAR1_KEYS != 0 || info.id.isar2 & id::ISAR2_KEYS != 0,
+        sve_bytes: flag(sve, info.sve_bytes.min(abi::MAX_SVE_BYTES as u64)),
+    }
 }
 
 fn host_geometry(registers: &abi::IdRegisters) -> Result<Geometry, Error> {

@@ -5,6 +5,7 @@
 //! a number from the host are the only place where it becomes an index.
 
 use crate::arch::address::Frames;
+use crate::arch::state::Extensions;
 use crate::calls::firmware::PendingStart;
 use crate::memory::{Geometry, PmemInfo, Pool};
 use crate::regions::{GenericArea, RunPage, SharedPages, TableRegion};
@@ -18,6 +19,10 @@ pub struct Platform {
     pub flags: u64,
     /// What every CPU implements.
     pub id: abi::IdRegisters,
+    /// The most that a VM can be offered.
+    pub extensions: Extensions,
+    /// What a guest is told of the three `SMCCC_ARCH_WORKAROUND` calls.
+    pub spectre_answers: [u64; 3],
     /// The RAM of the host and the guests.
     pub ram: GenericArea,
     /// The only device that a guest can be given.

@@ -116,8 +116,7 @@ def test_qemu_learns_what_is_missing_before_it_starts(host, args, message):
         ("debug", "the host cannot debug a protected VM; boot with kvm-arm.mode=nvhe for it"),
         (
             "pmu",
-            "a protected VM has no PMU, SVE, pointer authentication or AArch32; "
-            "start it without them",
+            "a protected VM has no PMU, AArch32 or EL2; start it without them",
         ),
     ],
     ids=["debug", "pmu"],

@@ -19,6 +19,8 @@ RAM_BASE = 0x4000_0000
 HOST_RAM = (RAM_BASE, RAM_BASE + (2 << 30))
 MIB = 1 << 20
 PAGE = 4096
+# The last argument of the puppet's "create".
+WITH_GICV3, WITH_EXTENSIONS, WITH_HUGE_PAGES = 1, 2, 4
 
 _HEADER = "".join(path.read_text() for path in CHECKOUT.glob("bindings/include/krustvm/*.h"))
 CALLS = {name: int(n, 16) for name, n in re.findall(r"KRUSTVM_CALL_(\w+)\s+(0x\w+)", _HEADER)}

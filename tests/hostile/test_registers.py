@@ -111,7 +111,7 @@ def test_host_cannot_turn_a_guests_time_back(mainline, host):
         pytest.param((3, 0, 10, 4, 3), id="LORC_EL1"),
     ],
 )
-def test_state_that_rcore_does_not_switch_is_undefined(newest_cpu, register):
+def test_state_that_the_vm_was_not_offered_is_undefined(newest_cpu, register):
     open_sve_and_sme = ("do", 0, 0, a64.msr((3, 0, 1, 0, 2)), 0x333_0000)
     opened, reply = newest_cpu.all([open_sve_and_sme, ("do", 0, 0, a64.mrs(register))])
     assert opened.kind == "ok"

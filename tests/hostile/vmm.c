@@ -31,6 +31,9 @@
 #define MAX_VCPUS	512
 #define HOST_PATTERN	0x686f7374686f7374UL
 
+/* What a new VM has, beyond vCPUs and RAM. */
+enum { WITH_GICV3 = 1, WITH_EXTENSIONS = 2, WITH_HUGE_PAGES = 4 };
+
 /* The words of the mailbox. */
 enum { IN_X0, IN_INSTRUCTION = 5, OUT_X0, OUT_DONE = 10, OUT_FAR, OUT_EXCEPTION, WORDS };
 
@@ -74,7 +77,7 @@ struct job {
 };
 
 static struct vm {
-	int fd, nr_vcpus;
+	int fd, nr_vcpus, with;
 	char *ram;
 	size_t size;
 	struct vcpu vcpus[MAX_VCPUS];
@@ -99,10 +102,17 @@ static void report(long result)
 static int init_vcpu(struct vm *vm, int id)
 {
 	struct kvm_vcpu_init init;
+	int sve = KVM_ARM_VCPU_SVE, result;
 
 	must(ioctl(vm->fd, KVM_ARM_PREFERRED_TARGET, &init), "KVM_ARM_PREFERRED_TARGET");
 	init.features[0] = 1 << KVM_ARM_VCPU_PSCI_0_2 | !!id << KVM_ARM_VCPU_POWER_OFF;
-	return ioctl(vm->vcpus[id].fd, KVM_ARM_VCPU_INIT, &init);
+	if (vm->with & WITH_EXTENSIONS)
+		init.features[0] |= 1 << sve | 3 << KVM_ARM_VCPU_PTRAUTH_ADDRESS;
+	result = ioctl(vm->vcpus[id].fd, KVM_ARM_VCPU_INIT, &init);
+	/* This is refused without SVE, and the second time. */
+	if (!result)
+		ioctl(vm->vcpus[id].fd, KVM_ARM_VCPU_FINALIZE, &sve);
+	return result;
 }
 
 static int access_register(struct vcpu *vcpu, unsigned long call, __u64 id, unsigned long *value)
@@ -170,16 +180,18 @@ static int add_vcpu(struct vm *vm)
 	return vm->nr_vcpus++;
 }
 
-static void create(struct vm *vm, int vcpus, size_t size, int gic)
+static void create(struct vm *vm, int vcpus, size_t size, int with)
 {
 	*vm = (struct vm) { .fd = must(ioctl(kvm, KVM_CREATE_VM, 0), "KVM_CREATE_VM") };
 	vm->size = size;
-	vm->ram = map(size, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
+	vm->with = with;
+	vm->ram = map(size, MAP_PRIVATE | MAP_ANONYMOUS |
+			    (with & WITH_HUGE_PAGES ? MAP_HUGETLB : MAP_NORESERVE), -1);
 	madvise(vm->ram, size, MADV_NOHUGEPAGE);
 	must(set_slot(vm, 0, 0, RAM_BASE, size, vm->ram), "KVM_SET_USER_MEMORY_REGION");
 	while (vcpus--)
 		must(add_vcpu(vm), "KVM_CREATE_VCPU");
-	if (gic)
+	if (with & WITH_GICV3)
 		add_gicv3(vm);
 	reset(vm);
 }

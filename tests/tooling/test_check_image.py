@@ -122,3 +122,21 @@ def test_only_guests_may_reach_the_lower_half_of_the_stack(check):
 
     assert check(image(2048)) == fits(3072)
     assert check(image(2064)) == (1, "the host's calls may need 2064 bytes, over half of the stack")
+
+
+@pytest.mark.parametrize(
+    "instruction",
+    ["casal x0, x1, [x2]", "ldapr x0, [x1]", "aese v0.16b, v1.16b", "rdvl x0, #1", "dc cvap, x0"],
+)
+def test_instruction_that_a_cortex_a72_lacks_is_refused(check, instruction):
+    status, message = check(f".arch armv8.5-a+sve+crypto\nwork: {instruction}; ret")
+    assert status == 1
+    assert message.expandtabs(1) == f"a Cortex-A72 lacks this instruction: {instruction} // in work"
+
+
+def test_code_that_is_chosen_at_run_time_may_use_sve(check):
+    assert check(".arch armv8-a+sve\nwork: ret; hardware_fp_load_sve: rdvl x0, #1") == fits(0)
+
+
+def test_adrp_is_refused(check):
+    assert check("work: adrp x0, work; ret")[1].startswith("work has an ADRP")

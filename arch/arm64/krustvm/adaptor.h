@@ -26,6 +26,13 @@
 	pr_err_ratelimited("%s[%d]: " fmt "\n", current->comm,		\
 			   task_tgid_nr(current), ##__VA_ARGS__)
 
+/* Names a step of the hand-over before it is taken, at a level that any console shows. */
+#define krustvm_debug(fmt, ...)						\
+do {									\
+	if (krustvm_debugging)						\
+		pr_crit("debug: " fmt "\n", ##__VA_ARGS__);		\
+} while (0)
+
 struct krustvm_ram {
 	gfn_t base;
 	unsigned long npages;
@@ -62,6 +69,7 @@ struct krustvm_guest {
 enum krustvm_state { KRUSTVM_OFF, KRUSTVM_FAILED, KRUSTVM_ACTIVE };
 
 extern enum krustvm_state krustvm_state;
+extern bool krustvm_debugging;
 extern char krustvm_reason[];
 extern phys_addr_t krustvm_area_base, krustvm_area_size;
 extern unsigned int krustvm_nr_cpus;
@@ -74,6 +82,9 @@ extern char krustvm_image_end[];
 /* platform.c */
 const char *krustvm_describe_machine(struct krustvm_boot_info *info);
 const char *krustvm_check_cpus(void);
+
+/* spectre.c */
+void krustvm_describe_spectre(struct krustvm_spectre *spectre);
 
 /* call.c. These return 0 or a positive enum krustvm_error. */
 int krustvm_query(u32 function, u64 x1, u64 x2, struct arm_smccc_res *res);

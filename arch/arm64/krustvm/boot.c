@@ -17,6 +17,7 @@ DEFINE_STATIC_KEY_FALSE(krustvm_has_el2);
 DEFINE_PER_CPU(struct krustvm_run_page *, krustvm_run_page);
 
 enum krustvm_state krustvm_state __ro_after_init = KRUSTVM_OFF;
+bool krustvm_debugging __ro_after_init;
 char krustvm_reason[160] __ro_after_init;
 phys_addr_t krustvm_area_base __ro_after_init;
 phys_addr_t krustvm_area_size __ro_after_init;
@@ -51,6 +52,13 @@ static int __init parse_reserve(char *arg)
 	return 0;
 }
 early_param("krustvm.reserve", parse_reserve);
+
+static int __init parse_debug(char *arg)
+{
+	krustvm_debugging = true;
+	return arg ? kstrtobool(arg, &krustvm_debugging) : 0;
+}
+early_param("krustvm.debug", parse_debug);
 
 #ifdef CONFIG_KRUSTVM_FAULT_INJECTION
 static int __init parse_fail(char *arg)
@@ -112,6 +120,7 @@ void __init krustvm_reserve(void)
 		pr_warn("krustvm.reserve= can only raise the default of %llu MiB\n", size >> 20);
 	size = max(size, ALIGN(wanted_size, SZ_2M));
 
+	krustvm_debug("reserving %llu of %llu MiB", size >> 20, ram >> 20);
 	if (!injected("reserve"))
 		krustvm_area_base = memblock_phys_alloc(size, SZ_2M);
 	if (!krustvm_area_base) {
@@ -154,12 +163,15 @@ static void __init start_rcore(void)
 	void *area = __va(krustvm_area_base);
 	struct krustvm_boot_info *info = area + image->boot_info;
 	const char *reason;
+	unsigned int cpu;
 	int error;
 
+	krustvm_debug("checking %u CPUs", num_online_cpus());
 	reason = injected("cpus") ? "a CPU was made to fail" : krustvm_check_cpus();
 	if (!reason && image->magic != KRUSTVM_IMAGE_MAGIC)
 		reason = "Rcore's image is damaged; build the kernel again";
 	if (!reason) {
+		krustvm_debug("copying %zu bytes of Rcore to 0x%llx", file_size, krustvm_area_base);
 		memcpy_and_pad(area, image->end, image, file_size, 0);
 		reason = krustvm_describe_machine(info);
 	}
@@ -177,6 +189,8 @@ static void __init start_rcore(void)
 	/* Rcore starts with its caches off, and no dirty line may land on what it writes. */
 	dcache_clean_inval_poc((unsigned long)area, (unsigned long)area + krustvm_area_size);
 	icache_inval_all_pou();
+	krustvm_debug("entering Rcore with %llu banks of RAM and flags 0x%llx", info->nr_banks,
+		      info->flags);
 	error = enter_image(image->boot, 0);
 	if (error) {
 		fail("Rcore refused to start: %s", krustvm_error_name(error));
@@ -185,7 +199,11 @@ static void __init start_rcore(void)
 
 	kmemleak_free_part_phys(krustvm_area_base, krustvm_area_size);
 	static_branch_enable_cpuslocked(&krustvm_has_el2);
-	on_each_cpu(join_cpu, image, 1);
+	/* One at a time, so that the last line on the console names a CPU that hangs. */
+	for_each_online_cpu(cpu) {
+		krustvm_debug("handing over CPU %u", cpu);
+		smp_call_function_single(cpu, join_cpu, image, 1);
+	}
 	krustvm_state = KRUSTVM_ACTIVE;
 }
 

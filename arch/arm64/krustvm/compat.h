@@ -14,8 +14,13 @@
 
 #if KRUSTVM_LINUX_5
 #define krustvm_kobj_type	struct kobj_type
+#define krustvm_uniform_sve()	sve_max_virtualisable_vl
+#define KRUSTVM_PATCHED(instruction, callback)	ALTERNATIVE_CB(instruction, callback)
 #else
 #define krustvm_kobj_type	const struct kobj_type
+#define krustvm_uniform_sve()	sve_max_virtualisable_vl()
+#define KRUSTVM_PATCHED(instruction, callback) \
+	ALTERNATIVE_CB(instruction, ARM64_ALWAYS_SYSTEM, callback)
 #endif
 
 static inline bool krustvm_has_gic_sysregs(void)

@@ -10,9 +10,6 @@ bool krustvm_limits_extension(long ext)
 	case KVM_CAP_ARM_INJECT_SERROR_ESR:
 	case KVM_CAP_ARM_MTE:
 	case KVM_CAP_ARM_PMU_V3:
-	case KVM_CAP_ARM_PTRAUTH_ADDRESS:
-	case KVM_CAP_ARM_PTRAUTH_GENERIC:
-	case KVM_CAP_ARM_SVE:
 	case KVM_CAP_ARM_VM_IPA_SIZE:
 	case KVM_CAP_PTP_KVM:
 	case KVM_CAP_SET_GUEST_DEBUG:
@@ -35,13 +32,22 @@ int krustvm_check_extension(long ext)
 	return ext == KVM_CAP_ARM_VM_IPA_SIZE ? KRUSTVM_GUEST_ADDRESS_BITS : 0;
 }
 
+/* Every vCPU slot has room for the longest vectors, so Rcore limits them. */
+unsigned int krustvm_limit_sve(unsigned int bytes)
+{
+	return min_t(unsigned int, bytes, KRUSTVM_MAX_SVE_BYTES);
+}
+
 bool krustvm_refuses_features(const struct kvm_vcpu_init *init)
 {
-	if (!(init->features[0] & ~(BIT(KVM_ARM_VCPU_POWER_OFF) | BIT(KVM_ARM_VCPU_PSCI_0_2))))
+	const u32 offered = BIT(KVM_ARM_VCPU_POWER_OFF) | BIT(KVM_ARM_VCPU_PSCI_0_2) |
+			    BIT(KVM_ARM_VCPU_SVE) | BIT(KVM_ARM_VCPU_PTRAUTH_ADDRESS) |
+			    BIT(KVM_ARM_VCPU_PTRAUTH_GENERIC);
+
+	if (!(init->features[0] & ~offered))
 		return false;
 
-	krustvm_complain("a protected VM has no PMU, SVE, pointer authentication or AArch32; %s",
-			 "start it without them");
+	krustvm_complain("a protected VM has no PMU, AArch32 or EL2; start it without them");
 	return true;
 }
 

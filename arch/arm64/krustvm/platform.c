@@ -71,7 +71,10 @@ static const char * __init describe_cpus(struct krustvm_boot_info *info)
 		.mmfr0	= read_sanitised_ftr_reg(SYS_ID_AA64MMFR0_EL1),
 		.mmfr1	= read_sanitised_ftr_reg(SYS_ID_AA64MMFR1_EL1),
 		.mmfr2	= read_sanitised_ftr_reg(SYS_ID_AA64MMFR2_EL1),
+		.zfr0	= read_sanitised_ftr_reg(SYS_ID_AA64ZFR0_EL1),
 	};
+	if (system_supports_sve())
+		info->sve_bytes = krustvm_uniform_sve();
 	return NULL;
 }
 
@@ -138,6 +141,7 @@ const char * __init krustvm_describe_machine(struct krustvm_boot_info *info)
 	if (cpus_have_final_cap(ARM64_WORKAROUND_REPEAT_TLBI))
 		info->flags |= KRUSTVM_BOOT_REPEAT_TLBI;
 	info->gicv = gicv;
+	krustvm_describe_spectre(&info->spectre);
 
 	return describe_cpus(info) ?: describe_ram(info) ?: describe_debug_frames(info);
 }

@@ -50,7 +50,7 @@ TRACE_EVENT(krustvm_call,
 				       call_name(VM_VCPU), call_name(VM_GICV), call_name(VM_LOAD),
 				       call_name(VM_LAUNCH), call_name(VM_DONATE),
 				       call_name(VM_DESTROY), call_name(VM_INFO),
-				       call_name(TAKE_BACK)),
+				       call_name(VM_OFFER), call_name(TAKE_BACK)),
 		      __entry->x[0], __entry->x[1], __entry->x[2], __entry->x[3], __entry->error)
 );
 

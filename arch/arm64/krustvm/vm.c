@@ -181,6 +181,16 @@ static int create(struct krustvm_guest *guest)
 	return add_gicv(guest) ?: krustvm_sysfs_add_guest(guest);
 }
 
+/* Every vCPU gets what the VMM chose for the one that boots. */
+static int offer_extensions(struct krustvm_guest *guest, struct kvm_vcpu *boot)
+{
+	unsigned int sve_bytes = vcpu_has_sve(boot) ? boot->arch.sve_max_vl : 0;
+	bool keys = vcpu_has_ptrauth(boot);
+
+	return unexpected("offer SVE and pointer authentication",
+			  krustvm_call(KRUSTVM_CALL_VM_OFFER, guest->handle, keys, sve_bytes, 0));
+}
+
 static int build(struct krustvm_guest *guest, struct kvm_vcpu *boot)
 {
 	unsigned long pc = *vcpu_pc(boot);
@@ -194,7 +204,7 @@ static int build(struct krustvm_guest *guest, struct kvm_vcpu *boot)
 				 "use -kernel, not firmware in flash or a saved state");
 		return -ENOEXEC;
 	}
-	ret = lock_memory(guest) ?: create(guest);
+	ret = lock_memory(guest) ?: create(guest) ?: offer_extensions(guest, boot);
 	if (ret)
 		return ret;
 

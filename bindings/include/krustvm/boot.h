@@ -45,6 +45,14 @@ struct krustvm_id_registers {
 	__u64 mmfr0;
 	__u64 mmfr1;
 	__u64 mmfr2;
+	__u64 zfr0;
+};
+
+/* What the kernel has found out about Spectre. Rcore does after each exit what KVM would. */
+struct krustvm_spectre {
+	__u64 history_loops;		/* branches that displace a guest's branch history */
+	__u64 firmware_call;		/* SMCCC_ARCH_WORKAROUND_1 or _3, or 0 */
+	__u64 answers[3];		/* to a guest's ARCH_FEATURES for _1, _2 and _3 */
 };
 
 /*
@@ -56,6 +64,8 @@ struct krustvm_boot_info {
 	__u64 flags;
 	__u64 gicv;			/* the GICv2's GICV frames, or 0 */
 	struct krustvm_id_registers id;
+	struct krustvm_spectre spectre;
+	__u64 sve_bytes;		/* every CPU has the same vector lengths up to this */
 	__u64 nr_cpus;
 	__u64 nr_banks;
 	__u64 nr_hidden;
@@ -67,7 +77,7 @@ struct krustvm_boot_info {
 };
 
 _Static_assert(sizeof(struct krustvm_image) == 40, "image header layout");
-_Static_assert(__builtin_offsetof(struct krustvm_boot_info, mpidr) == 120, "boot info layout");
-_Static_assert(sizeof(struct krustvm_boot_info) == 16504, "boot info layout");
+_Static_assert(__builtin_offsetof(struct krustvm_boot_info, mpidr) == 176, "boot info layout");
+_Static_assert(sizeof(struct krustvm_boot_info) == 16560, "boot info layout");
 
 #endif /* __KRUSTVM_BOOT_H */

@@ -30,6 +30,7 @@
 #define KRUSTVM_CALL_VM_DONATE	0xc6004b16 /* VM, guest address, physical address, size */
 #define KRUSTVM_CALL_VM_DESTROY	0xc6004b17 /* VM -> 1 if there is more to do */
 #define KRUSTVM_CALL_VM_INFO	0xc6004b18 /* VM -> granted pages */
+#define KRUSTVM_CALL_VM_OFFER	0xc6004b19 /* VM, 1 for pointer authentication, SVE bytes */
 #define KRUSTVM_CALL_VCPU_RUN	0xc6004b20 /* VM, vCPU slot */
 #define KRUSTVM_CALL_TAKE_BACK	0xc6004b21 /* VM, vCPU slot -> guest address, size */
 
@@ -37,6 +38,7 @@
 #define KRUSTVM_MAX_RAM_RANGES		16
 #define KRUSTVM_MAX_VCPUS		512
 #define KRUSTVM_MAX_LRS			16
+#define KRUSTVM_MAX_SVE_BYTES		64
 #define KRUSTVM_MAX_TRANSFER		0x200000
 #define KRUSTVM_GICV_SIZE		0x2000
 

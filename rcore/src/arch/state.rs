@@ -136,14 +136,42 @@ pub struct SystemRegisters {
     pub mdscr: u64,
 }
 
-/// The FP and SIMD registers.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// The FP and SIMD registers, and those of SVE, which extend them.
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[repr(C)]
 #[allow(missing_docs)]
 pub struct FpRegisters {
-    pub v: [u128; 32],
+    /// The 32 vectors, back to back at the VM's vector length.
+    pub v: [u128; 32 * abi::MAX_SVE_BYTES / 16],
+    /// Likewise the 16 predicates and `FFR`, which have a bit for each byte of a vector.
+    pub p: [u8; 17 * abi::MAX_SVE_BYTES / 8],
     pub fpsr: u64,
     pub fpcr: u64,
+    /// `ZCR_EL1`.
+    pub zcr: u64,
+}
+
+impl FpRegisters {
+    /// As after a reset.
+    pub const ZERO: Self = Self { v: [0; _], p: [0; _], fpsr: 0, fpcr: 0, zcr: 0 };
+}
+
+impl Default for FpRegisters {
+    fn default() -> Self {
+        Self::ZERO
+    }
+}
+
+/// The low and high halves of the five pointer authentication keys.
+pub type Keys = [u64; 10];
+
+/// The optional state that a VM's vCPUs have. It is fixed at launch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Extensions {
+    /// Pointer authentication.
+    pub keys: bool,
+    /// The longest SVE vector, or 0 without SVE. At most `MAX_SVE_BYTES`, and a multiple of 16.
+    pub sve_bytes: u64,
 }
 
 /// The part of a GICv3 virtual CPU interface that the guest programs.
@@ -162,6 +190,7 @@ pub struct GuestState {
     pub registers: Registers,
     pub system: SystemRegisters,
     pub fp: FpRegisters,
+    pub keys: Keys,
     pub gic: GicRegisters,
     /// The guest's `DISR_EL1`.
     pub vdisr: u64,
@@ -205,6 +234,8 @@ pub struct World {
     pub stage2: Stage2,
     /// The vCPU's `MPIDR_EL1`.
     pub mpidr: u64,
+    /// What the VM has been offered.
+    pub extensions: Extensions,
     /// The host's `ENTRY_*` flags.
     pub flags: u64,
 }

@@ -13,6 +13,7 @@ pub mod class {
     pub const HVC64: u64 = 0x16;
     pub const SMC64: u64 = 0x17;
     pub const SYSREG: u64 = 0x18;
+    pub const SVE: u64 = 0x19;
     pub const INSTRUCTION_ABORT: u64 = 0x20;
     pub const DATA_ABORT: u64 = 0x24;
     /// Set in the class of an abort that is taken to the level that it came from.

@@ -4,7 +4,7 @@
 //! The numbers of the kernel's EL2 stub are not among them, so EL2 cannot be taken back.
 
 use crate::arch::address::{GuestPages, PAGE_SIZE};
-use crate::arch::state::Start;
+use crate::arch::state::{Extensions, Start};
 use crate::metadata::Local;
 use crate::sync::{Held, Nothing};
 use crate::vm::{self, VcpuId, VmHandle};
@@ -32,6 +32,7 @@ pub fn call(
     let core = local.core;
     let handle = VmHandle(x1);
     let vcpu_id = |id| VcpuId::new(id).ok_or(Error::NoSuchVcpu);
+    let boolean = |x: u64| require(x <= 1, Error::BadArgument).map(|()| x == 1);
     // As in SMCCC, the upper half of x0 is no part of the number.
     match u64::from(function as u32) {
         abi::CALL_VCPU_RUN => exits::run(local, held, handle, core.vcpu_slot(x2)?)?,
@@ -42,14 +43,14 @@ pub fn call(
             return Ok([pool.region().frames().size(), free, 0]);
         }
         abi::CALL_GIC_INFO => return Ok([local.cpu.ich_vtr().ok_or(Error::NotSupported)?, 0, 0]),
-        abi::CALL_SINK => {
-            require(x2 <= 1, Error::BadArgument)?;
-            core.pmem.lock(held).sink(x1, x2 == 1)?;
-        }
+        abi::CALL_SINK => core.pmem.lock(held).sink(x1, boolean(x2)?)?,
         abi::CALL_VM_CREATE => return Ok([vm::create(core, held, core.vm_id(x1)?)?.0, 0, 0]),
         abi::CALL_VM_RAM => vm::add_ram(core, held, handle, GuestPages::new(x2, x3)?)?,
         abi::CALL_VM_VCPU => vm::add_vcpu(core, held, handle, vcpu_id(x2)?, core.vcpu_slot(x3)?)?,
         abi::CALL_VM_GICV => vm::add_gicv(core, held, handle, x2)?,
+        abi::CALL_VM_OFFER => {
+            vm::offer(core, held, handle, Extensions { keys: boolean(x2)?, sve_bytes: x3 })?;
+        }
         abi::CALL_VM_LOAD => vm::load(core, held, handle, GuestPages::new(x2, x4)?, x3)?,
         abi::CALL_VM_LAUNCH => {
             vm::launch(core, held, handle, vcpu_id(x2)?, Start { pc: x3, context: x4 })?;

@@ -53,6 +53,7 @@ global_asm!(
     TCR_PS = const 16,
     boot = sym boot,
     fault = sym panic::fault,
+    hardening = sym hardware::HARDENING,
     host_trap = sym host_trap,
     join = sym join,
     wake = sym wake,
@@ -72,7 +73,7 @@ extern "C" fn boot() -> u64 {
     // SAFETY: the kernel calls this once, with the MMU off, and has reserved `info.area` for us.
     let area = unsafe { stage1::enable(info) };
     let core = area.and_then(|area| {
-        hardware::set_flags(info.flags);
+        hardware::set_work_arounds(info);
         crate::boot::build(info, area)
     });
     match core {

@@ -3,14 +3,9 @@
 // The ways in with the MMU off. The kernel reaches the first two through its EL2 stub, as a
 // function call that returns with ERET. The firmware uses the third.
 
-.macro address reg, symbol
-	adrp	\reg, \symbol
-	add	\reg, \reg, :lo12:\symbol
-.endm
-
 // Points TPIDR_EL2 and the stack at the block of CPU x0. Uses x1 and x2.
 .macro use_block
-	address	x1, __image_end
+	adr	x1, __image_end
 	mov	x2, #{BLOCK}
 	madd	x1, x0, x2, x1
 	add	x1, x1, #{LOCAL}
@@ -47,7 +42,7 @@
 .endm
 
 .macro install_vectors
-	address	x1, rcore_host_vectors
+	adr	x1, rcore_host_vectors
 	msr	vbar_el2, x1
 	isb
 .endm
@@ -70,8 +65,8 @@ rcore_image:
 rcore_boot_entry:
 	// The image is linked at 0, and every relocation is R_AARCH64_RELATIVE.
 	adr	x0, rcore_image
-	address	x1, __relocations_start
-	address	x2, __relocations_end
+	adr	x1, __relocations_start
+	adr	x2, __relocations_end
 1:	cmp	x1, x2
 	b.hs	2f
 	ldr	x3, [x1], #16

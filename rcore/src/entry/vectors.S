@@ -132,6 +132,22 @@ rcore_guest_exit:
 	save_registers x1
 	ldp	x2, x3, [sp], #16
 	stp	x2, x3, [x1]
+
+	// Drops what the guest has taught the branch predictor, before the first indirect branch.
+	mov	x19, x0
+	adr	x0, {hardening}
+	ldp	x1, x0, [x0]
+	hint	#22			// CLRBHB
+	cbz	x1, 2f
+1:	b	. + 4
+	subs	x1, x1, #1
+	b.ne	1b
+2:	cbz	x0, 3f
+	smc	#0
+3:	dsb	nsh
+	isb
+	mov	x0, x19
+
 	adr	x1, rcore_host_vectors
 	msr	vbar_el2, x1
 	callee_saved ldp

@@ -5,25 +5,31 @@
 //! named here, a future one included, reads as zero.
 
 use crate::abi::IdRegisters;
-use crate::arch::id::{PARANGE_40, dfr0, isar0, isar1, isar2, mmfr0, mmfr1, mmfr2, pfr0, pfr1};
+use crate::arch::id::*;
+use crate::arch::state::Extensions;
 use crate::arch::{field, flag, to_field};
 
 const AARCH64_ONLY: u64 = 1;
 const DEBUG_ARMV8: u64 = 6;
 
 /// The ID register (3, 0, 0, `crm`, `op2`) on a machine whose CPUs all have `cpu`.
-pub fn id_register(cpu: &IdRegisters, gicv3: bool, crm: u64, op2: u64) -> u64 {
+pub fn id_register(cpu: &IdRegisters, gicv3: bool, vm: Extensions, (crm, op2): (u64, u64)) -> u64 {
+    let sve = vm.sve_bytes != 0;
     match (crm, op2) {
         (4, 0) => {
             use pfr0::*;
             // Higher values of CSV2 bring the SCXTNUM registers.
-            (cpu.pfr0 & (FP | ADVSIMD | DIT | CSV3))
+            (cpu.pfr0 & (FP | ADVSIMD | DIT | CSV3 | flag(sve, SVE)))
                 | to_field(field(cpu.pfr0, CSV2).min(1), CSV2)
                 | to_field(AARCH64_ONLY, EL0)
                 | to_field(AARCH64_ONLY, EL1)
                 | flag(gicv3, to_field(1, GIC))
         }
         (4, 1) => cpu.pfr1 & (pfr1::BT | pfr1::SSBS),
+        (4, 4) => {
+            use zfr0::*;
+            cpu.zfr0 & flag(sve, SVEVER | AES | BITPERM | BF16 | SHA3 | SM4 | I8MM | F32MM | F64MM)
+        }
         // The architecture's minimum: two breakpoints and two watchpoints. They never fire.
         (5, 0) => {
             use dfr0::*;
@@ -36,11 +42,12 @@ pub fn id_register(cpu: &IdRegisters, gicv3: bool, crm: u64, op2: u64) -> u64 {
         }
         (6, 1) => {
             use isar1::*;
-            cpu.isar1 & (DPB | JSCVT | FCMA | LRCPC | FRINTTS | SB | BF16 | DGH | I8MM)
+            let keys = flag(vm.keys, ISAR1_KEYS);
+            cpu.isar1 & (keys | DPB | JSCVT | FCMA | LRCPC | FRINTTS | SB | BF16 | DGH | I8MM)
         }
         (6, 2) => {
             use isar2::*;
-            cpu.isar2 & (RPRES | BC | CLRBHB | RPRFM | CSSC)
+            cpu.isar2 & (RPRES | BC | CLRBHB | RPRFM | CSSC | flag(vm.keys, ISAR2_KEYS))
         }
         (7, 0) => {
             use mmfr0::*;

@@ -55,7 +55,7 @@ fn run_locked(
         let mut power = vcpu.power.lock(&mut held);
         if let Power::Starting(start) = *power {
             *power = Power::On;
-            context.power_on(start, vm.memory());
+            context.power_on(start, vm);
         }
     }
     let VcpuContext { online: Some(online), state, .. } = &mut *context else {
@@ -64,7 +64,8 @@ fn run_locked(
     };
 
     let follows_sibling = local.follows_sibling(handle.id(), slot);
-    let world = World { stage2: online.stage2, mpidr: id.mpidr(), flags: entry.flags };
+    let (stage2, extensions) = (online.stage2, online.extensions);
+    let world = World { stage2, mpidr: id.mpidr(), extensions, flags: entry.flags };
     let cpu = &mut local.cpu;
     // An SError that is already pending is the host's, and must not end the guest.
     let hosts_serror = cpu.serror_pending();
@@ -129,6 +130,9 @@ impl Guest<'_, '_> {
             class::HVC64 => self.registers().set(0, smccc::NOT_SUPPORTED),
             class::SYSREG => return self.system_register(syndrome),
             class::FP => self.cpu.load_guest_fp(&self.state.fp),
+            class::SVE if self.online.extensions.sve_bytes != 0 => {
+                self.cpu.load_guest_fp(&self.state.fp);
+            }
             class::SMC64 => {
                 self.registers().set(0, smccc::NOT_SUPPORTED);
                 self.registers().skip_instruction();

@@ -17,7 +17,9 @@ impl Guest<'_, '_> {
         let (x1, x2, x3) = (narrow(x1), narrow(x2), narrow(x3));
         let (result, exit) = match function {
             SMCCC_VERSION => (VERSION_1_2, None),
-            SMCCC_ARCH_FEATURES => (arch_features(x1 as u32), None),
+            SMCCC_ARCH_FEATURES => (self.arch_features(x1 as u32), None),
+            // Coming here has done what these ask for.
+            SMCCC_ARCH_WORKAROUND_1 | SMCCC_ARCH_WORKAROUND_3 => (SUCCESS, None),
             PSCI_VERSION => (VERSION_1_0, None),
             PSCI_FEATURES => (psci_features(x1 as u32), None),
             MIGRATE_INFO_TYPE => (NO_TRUSTED_OS, None),
@@ -35,6 +37,17 @@ impl Guest<'_, '_> {
         };
         self.registers().set(0, result);
         exit
+    }
+
+    fn arch_features(&self, function: u32) -> u64 {
+        let [first, second, third] = self.core.platform.spectre_answers;
+        match function {
+            SMCCC_VERSION | SMCCC_ARCH_FEATURES => SUCCESS,
+            SMCCC_ARCH_WORKAROUND_1 => first,
+            SMCCC_ARCH_WORKAROUND_2 => second,
+            SMCCC_ARCH_WORKAROUND_3 => third,
+            _ => NOT_SUPPORTED,
+        }
     }
 
     fn cpu_on(&mut self, affinity: u64, start: Start) -> Result<VcpuId, u64> {
@@ -74,13 +87,6 @@ impl Guest<'_, '_> {
         let slot = info.running(self.handle).or(Err(DENIED))?.vcpu(target);
         let vcpu = slot.and_then(|slot| self.core.vcpu(slot).ok()).ok_or(INVALID_PARAMETERS)?;
         step(target, &mut vcpu.power.lock(&mut held))
-    }
-}
-
-fn arch_features(function: u32) -> u64 {
-    match function {
-        SMCCC_VERSION | SMCCC_ARCH_FEATURES => SUCCESS,
-        _ => NOT_SUPPORTED,
     }
 }
 

@@ -33,7 +33,8 @@ impl Guest<'_, '_> {
                 return Some(self.ask_host(access, written));
             }
             ((3, 0, 0, crm @ 1..=7, op2), None) => {
-                features::id_register(&self.core.platform.id, self.has_gicv3(), crm, op2)
+                let (cpu, vm) = (&self.core.platform.id, self.online.extensions);
+                features::id_register(cpu, self.has_gicv3(), vm, (crm, op2))
             }
             (ICC_SRE_EL1, _) => self.cpu.icc_sre(),
             (MDSCR_EL1, None) => self.cpu.mdscr(),

@@ -8,7 +8,7 @@ use super::traps::{Traps, cptr};
 use crate::abi;
 use crate::arch::field;
 use crate::arch::id::{dfr0, mmfr0, mmfr1, pfr0, pfr1};
-use crate::arch::state::{Exception, SCTLR_EL1_RESET, Stage2, SystemRegisters};
+use crate::arch::state::{Exception, Extensions, Keys, SCTLR_EL1_RESET, Stage2, SystemRegisters};
 
 const PMUVER_IMPLEMENTATION_DEFINED: u64 = 0xf;
 const ICC_SRE_EL2_ENABLE: u64 = 1 << 3;
@@ -43,6 +43,9 @@ impl Features {
 pub(super) struct Parked {
     pub system: SystemRegisters,
     pub pmcr: u64,
+    pub keys: Keys,
+    /// `ZCR_EL1` and `ZCR_EL2`.
+    pub zcr: (u64, u64),
 }
 
 /// One CPU's hardware.
@@ -59,6 +62,8 @@ pub struct Cpu {
     icc_sre: Option<(u64, u64)>,
     pub(super) host: Parked,
     pub(super) guest_loaded: bool,
+    /// Those of the loaded guest.
+    pub(super) extensions: Extensions,
     pub(super) guest_fp_loaded: bool,
 }
 
@@ -81,6 +86,7 @@ impl Cpu {
             host_stage2,
             host: Parked::default(),
             guest_loaded: false,
+            extensions: Extensions::default(),
             guest_fp_loaded: false,
         };
         cpu.set_up();

@@ -3,7 +3,7 @@
 
 use super::registers::*;
 use super::tlb;
-use crate::arch::state::{Stage2, SystemRegisters};
+use crate::arch::state::{Keys, Stage2, SystemRegisters};
 
 /// One list serves both directions, and the struct literal makes the compiler check that it is whole.
 macro_rules! switched {
@@ -46,4 +46,31 @@ switched! {
     cntkctl: CNTKCTL_EL1,
     csselr: CSSELR_EL1,
     mdscr: MDSCR_EL1,
+}
+
+macro_rules! keys {
+    ($($half:ident: $register:ident),+ $(,)?) => {
+        /// Reads the pointer authentication keys. Rcore uses none itself.
+        pub fn save_keys() -> Keys {
+            [$($register.get()),+]
+        }
+
+        /// Sets them.
+        pub fn load_keys(&[$($half),+]: &Keys) {
+            $($register.set($half);)+
+        }
+    };
+}
+
+keys! {
+    ia_lo: APIAKEYLO_EL1,
+    ia_hi: APIAKEYHI_EL1,
+    ib_lo: APIBKEYLO_EL1,
+    ib_hi: APIBKEYHI_EL1,
+    da_lo: APDAKEYLO_EL1,
+    da_hi: APDAKEYHI_EL1,
+    db_lo: APDBKEYLO_EL1,
+    db_hi: APDBKEYHI_EL1,
+    ga_lo: APGAKEYLO_EL1,
+    ga_hi: APGAKEYHI_EL1,
 }

@@ -1,51 +1,100 @@
 // SPDX-License-Identifier: GPL-2.0-only
-//! Moves the FP and SIMD registers. Rcore is built without them, so they are free to change.
+//! Moves the FP, SIMD and SVE registers. Rcore is built without them, so they are free to change.
 //!
-//! `CPTR_EL2.TFP` must be clear for each of these.
+//! `CPTR_EL2.TFP` must be clear for each of these. With `sve`, so must `TZ`, and `ZCR_EL2` must
+//! allow no more than `MAX_SVE_BYTES`.
 
 use core::arch::asm;
 
+use super::registers::*;
 use crate::arch::state::FpRegisters;
 
 macro_rules! with_fp {
     ($($line:literal),+; $($operands:tt)*) => {
-        asm!(".arch_extension fp", ".arch_extension simd", $($line),+,
-             ".arch_extension nosimd", ".arch_extension nofp", $($operands)*)
+        asm!(".arch_extension fp", ".arch_extension simd", ".arch_extension sve", $($line),+,
+             ".arch_extension nosve", ".arch_extension nosimd", ".arch_extension nofp",
+             $($operands)*)
     };
 }
 
-pub fn load(registers: &FpRegisters) {
-    // SAFETY: this reads the 32 vectors of `registers.v`, and writes registers that Rcore never uses.
-    unsafe {
-        with_fp!(
-            ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31",
-            "ldr q\\n, [{v}, #16 * \\n]",
-            ".endr",
-            "msr fpsr, {fpsr}",
-            "msr fpcr, {fpcr}";
-            v = in(reg) &registers.v, fpsr = in(reg) registers.fpsr, fpcr = in(reg) registers.fpcr,
-            options(nostack, readonly)
-        );
+pub fn load(registers: &FpRegisters, sve: bool) {
+    if sve {
+        load_sve(registers);
+    } else {
+        // SAFETY: this reads within `registers.v`, and writes registers that Rcore never uses.
+        unsafe {
+            with_fp!(
+                ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31",
+                "ldr q\\n, [{v}, #16 * \\n]",
+                ".endr";
+                v = in(reg) &registers.v, options(nostack, readonly)
+            );
+        }
     }
+    FPSR.set(registers.fpsr);
+    FPCR.set(registers.fpcr);
 }
 
-pub fn save(registers: &mut FpRegisters) {
-    // SAFETY: this writes the 32 vectors of `registers.v`, which we have borrowed.
-    unsafe {
-        with_fp!(
-            ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31",
-            "str q\\n, [{v}, #16 * \\n]",
-            ".endr",
-            "mrs {fpsr}, fpsr",
-            "mrs {fpcr}, fpcr";
-            v = in(reg) &mut registers.v, fpsr = out(reg) registers.fpsr,
-            fpcr = out(reg) registers.fpcr, options(nostack)
-        );
+pub fn save(registers: &mut FpRegisters, sve: bool) {
+    if sve {
+        save_sve(registers);
+    } else {
+        // SAFETY: this writes within `registers.v`, which we have borrowed.
+        unsafe {
+            with_fp!(
+                ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31",
+                "str q\\n, [{v}, #16 * \\n]",
+                ".endr";
+                v = in(reg) &mut registers.v, options(nostack)
+            );
+        }
     }
+    (registers.fpsr, registers.fpcr) = (FPSR.get(), FPCR.get());
 }
 
 /// Leaves nothing in the registers for the host to find.
-pub fn zero() {
-    static ZERO: FpRegisters = FpRegisters { v: [0; 32], fpsr: 0, fpcr: 0 };
-    load(&ZERO);
+pub fn zero(sve: bool) {
+    static ZERO: FpRegisters = FpRegisters::ZERO;
+    load(&ZERO, sve);
+}
+
+// `check_image.py` allows instructions that a Cortex-A72 lacks only in functions with these names.
+#[inline(never)]
+fn load_sve(registers: &FpRegisters) {
+    ZCR_EL1.set(registers.zcr);
+    // SAFETY: at the length that `ZCR_EL2` allows, this reads within `v` and `p`. It writes
+    // registers that Rcore never uses.
+    unsafe {
+        with_fp!(
+            "ldr p0, [{p}, #16, mul vl]",
+            "wrffr p0.b",
+            ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15",
+            "ldr p\\n, [{p}, #\\n, mul vl]",
+            ".endr",
+            ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31",
+            "ldr z\\n, [{v}, #\\n, mul vl]",
+            ".endr";
+            v = in(reg) &registers.v, p = in(reg) &registers.p, options(nostack, readonly)
+        );
+    }
+}
+
+#[inline(never)]
+fn save_sve(registers: &mut FpRegisters) {
+    registers.zcr = ZCR_EL1.get();
+    // SAFETY: at the length that `ZCR_EL2` allows, this writes within `v` and `p`, which we have
+    // borrowed.
+    unsafe {
+        with_fp!(
+            ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31",
+            "str z\\n, [{v}, #\\n, mul vl]",
+            ".endr",
+            ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15",
+            "str p\\n, [{p}, #\\n, mul vl]",
+            ".endr",
+            "rdffr p0.b",
+            "str p0, [{p}, #16, mul vl]";
+            v = in(reg) &mut registers.v, p = in(reg) &mut registers.p, options(nostack)
+        );
+    }
 }

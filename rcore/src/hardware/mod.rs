@@ -29,9 +29,15 @@ pub use window::{Window, clean_to_dram, invalidate_instruction_caches};
 /// The `BOOT_*` flags. They are set before any CPU joins.
 static FLAGS: AtomicU64 = AtomicU64::new(0);
 
-/// Turns on the errata work-arounds that the kernel found a need for.
-pub fn set_flags(flags: u64) {
-    FLAGS.store(flags, Ordering::Relaxed);
+/// For `rcore_guest_exit`: how many branches clear the history, and which firmware call, if any.
+pub static HARDENING: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
+
+/// Turns on the work-arounds that the kernel found a need for.
+pub fn set_work_arounds(info: &crate::abi::BootInfo) {
+    let [loops, call] = &HARDENING;
+    loops.store(info.spectre.history_loops, Ordering::Relaxed);
+    call.store(info.spectre.firmware_call, Ordering::Relaxed);
+    FLAGS.store(info.flags, Ordering::Relaxed);
 }
 
 fn has_flag(flag: u64) -> bool {

@@ -41,8 +41,20 @@ macro_rules! system_registers {
 }
 
 system_registers! {
+    APDAKEYLO_EL1 = "S3_0_C2_C2_0",
+    APDAKEYHI_EL1 = "S3_0_C2_C2_1",
+    APDBKEYLO_EL1 = "S3_0_C2_C2_2",
+    APDBKEYHI_EL1 = "S3_0_C2_C2_3",
+    APGAKEYLO_EL1 = "S3_0_C2_C3_0",
+    APGAKEYHI_EL1 = "S3_0_C2_C3_1",
+    APIAKEYLO_EL1 = "S3_0_C2_C1_0",
+    APIAKEYHI_EL1 = "S3_0_C2_C1_1",
+    APIBKEYLO_EL1 = "S3_0_C2_C1_2",
+    APIBKEYHI_EL1 = "S3_0_C2_C1_3",
     CTR_EL0 = "S3_3_C0_C0_1",
     DCZID_EL0 = "S3_3_C0_C0_7",
+    FPCR = "S3_3_C4_C4_0",
+    FPSR = "S3_3_C4_C4_1",
     HAFGRTR_EL2 = "S3_4_C3_C1_6",
     HCRX_EL2 = "S3_4_C1_C2_2",
     HDFGRTR_EL2 = "S3_4_C3_C1_4",
@@ -59,5 +71,6 @@ system_registers! {
     SVCR = "S3_3_C4_C2_2",
     VDISR_EL2 = "S3_4_C12_C1_1",
     VPIDR_EL2 = "S3_4_C0_C0_0",
+    ZCR_EL1 = "S3_0_C1_C2_0",
     ZCR_EL2 = "S3_4_C1_C2_0",
 }

@@ -6,6 +6,7 @@ use core::arch::asm;
 use super::registers::*;
 use super::traps::cptr;
 use super::{Cpu, el1, fp};
+use crate::arch::flag;
 use crate::arch::state::{FpRegisters, GuestState, Interrupts, Registers, World};
 use crate::arch::syndrome::{Syndrome, Trap};
 
@@ -51,9 +52,15 @@ impl Cpu {
             SVCR.set(0);
         }
         self.host.system = el1::save();
-        self.guest_loaded = true;
+        if world.extensions.keys {
+            self.host.keys = el1::save_keys();
+        }
+        (self.guest_loaded, self.extensions) = (true, world.extensions);
         self.keep_for_panic();
 
+        if world.extensions.keys {
+            el1::load_keys(&guest.keys);
+        }
         el1::load(&guest.system, world.stage2);
         self.host_traps.guest(world).apply(&self.features);
         if self.features.ras {
@@ -85,11 +92,20 @@ impl Cpu {
 
     /// Loads the guest's FP registers over the host's, which the host has saved if it cares.
     pub fn load_guest_fp(&mut self, registers: &FpRegisters) {
-        CPTR_EL2.set(cptr::GUEST);
+        CPTR_EL2.set(cptr::GUEST & !flag(self.guest_has_sve(), cptr::TZ));
         isb(SY);
+        if self.guest_has_sve() {
+            self.host.zcr = (ZCR_EL1.get(), ZCR_EL2.get());
+            // A direct write to ZCR_EL2 takes effect without a barrier.
+            ZCR_EL2.set((self.extensions.sve_bytes / 16).saturating_sub(1));
+        }
         self.guest_fp_loaded = true;
         self.keep_for_panic();
-        fp::load(registers);
+        fp::load(registers, self.guest_has_sve());
+    }
+
+    fn guest_has_sve(&self) -> bool {
+        self.extensions.sve_bytes != 0
     }
 
     /// Waits for the guest's accesses and maintenance, and consumes any SError that they raised.
@@ -111,7 +127,10 @@ impl Cpu {
             guest.vdisr = VDISR_EL2.get();
         }
         if self.guest_fp_loaded {
-            fp::save(&mut guest.fp);
+            fp::save(&mut guest.fp, self.guest_has_sve());
+        }
+        if self.extensions.keys {
+            guest.keys = el1::save_keys();
         }
         if let Some(gic) = self.gic {
             gic.save(&mut guest.gic, interrupts);
@@ -129,7 +148,14 @@ impl Cpu {
 
     fn load_host(&mut self) {
         if self.guest_fp_loaded {
-            fp::zero();
+            fp::zero(self.guest_has_sve());
+            if self.guest_has_sve() {
+                ZCR_EL1.set(self.host.zcr.0);
+                ZCR_EL2.set(self.host.zcr.1);
+            }
+        }
+        if self.extensions.keys {
+            el1::load_keys(&self.host.keys);
         }
         self.host_traps.apply(&self.features);
         el1::load(&self.host.system, self.host_stage2);

@@ -109,6 +109,7 @@ impl Traps {
         let wanted = |entry_flag: u64, hcr_bit: u64| flag(world.flags & entry_flag != 0, hcr_bit);
         Self {
             hcr: hcr::GUEST
+                | flag(world.extensions.keys, hcr::APK | hcr::API)
                 | wanted(abi::ENTRY_TRAP_WFI, hcr::TWI)
                 | wanted(abi::ENTRY_TRAP_WFE, hcr::TWE)
                 | wanted(abi::ENTRY_IRQ, hcr::VI)

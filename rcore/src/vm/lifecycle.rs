@@ -3,7 +3,7 @@
 
 use super::{Admission, Phase, Power, VcpuId, VcpuSlot, Vm, VmHandle, VmId, VmInfo};
 use crate::arch::address::{Frames, GuestPages};
-use crate::arch::state::Start;
+use crate::arch::state::{Extensions, Start};
 use crate::memory::{GuestMemory, NptInfo, Settled, Unmapped};
 use crate::metadata::RcoreMetadata;
 use crate::sync::{Held, Nothing};
@@ -32,8 +32,8 @@ pub fn create(core: &RcoreMetadata, held: &mut Held<Nothing>, id: VmId) -> Resul
     let root = invariant(core.platform.guest_roots.part(first, geometry.root_tables()));
     let tables = core.pool.lock(&mut held).region();
     let memory = GuestMemory::new(NptInfo::new(root, tables, geometry, id.vmid()));
-    info.vm =
-        Some(Vm { phase: Phase::Building, memory, granted: 0, vcpus: [None; abi::MAX_VCPUS] });
+    let (extensions, vcpus) = (Extensions::default(), [None; abi::MAX_VCPUS]);
+    info.vm = Some(Vm { phase: Phase::Building, memory, extensions, granted: 0, vcpus });
     info.generation = info.generation.wrapping_add(1);
     Ok(VmHandle::new(id, info.generation))
 }
@@ -72,6 +72,22 @@ pub fn add_gicv(
     let gicv = core.platform.gicv.ok_or(Error::NotSupported)?;
     in_phase(core, held, handle, Phase::Building, |vm, held| {
         vm.memory.add_gicv(&mut core.pool.lock(held), address, gicv)
+    })
+}
+
+/// Gives the VM's vCPUs optional state, which every CPU must have.
+pub fn offer(
+    core: &RcoreMetadata,
+    held: &mut Held<Nothing>,
+    handle: VmHandle,
+    wanted: Extensions,
+) -> Result<(), Error> {
+    let most = core.platform.extensions;
+    require(wanted.sve_bytes.is_multiple_of(16), Error::Unaligned)?;
+    require(wanted.keys <= most.keys && wanted.sve_bytes <= most.sve_bytes, Error::NotSupported)?;
+    in_phase(core, held, handle, Phase::Building, |vm, _| {
+        vm.extensions = wanted;
+        Ok(())
     })
 }
 

@@ -10,10 +10,12 @@ mod vcpu;
 
 pub use lifecycle::{
     Progress, add_gicv, add_ram, add_vcpu, create, destroy, destroy_all, donate, launch, load,
+    offer,
 };
 pub use sharing::{Outcome, change_grants, check_relinquish, take_back};
 pub use vcpu::{Online, Pending, Power, VcpuContext, VcpuId, VcpuSlot};
 
+use crate::arch::state::Extensions;
 use crate::memory::GuestMemory;
 use crate::{Error, abi};
 
@@ -75,6 +77,7 @@ enum Phase {
 pub struct Vm {
     phase: Phase,
     memory: GuestMemory,
+    extensions: Extensions,
     /// How many of its frames are open to the host.
     granted: u64,
     /// The slot of each vCPU, by its id.

@@ -4,12 +4,12 @@
 
 use core::num::NonZeroU16;
 
-use super::VmHandle;
+use super::{Vm, VmHandle};
 use crate::arch::address::GuestPages;
-use crate::arch::state::{GuestState, Registers, SCTLR_EL1_RESET, Stage2, Start};
+use crate::arch::state::{Extensions, GuestState, Registers, SCTLR_EL1_RESET, Stage2, Start};
 use crate::arch::syndrome::Syndrome;
 use crate::arch::{bits, field, to_field};
-use crate::memory::{GuestMemory, RamRanges};
+use crate::memory::RamRanges;
 use crate::{Error, abi, hardware};
 
 const MPIDR_RES1: u64 = 1 << 31;
@@ -91,6 +91,8 @@ pub struct Online {
     pub stage2: Stage2,
     /// The VM's RAM ranges.
     pub ram: RamRanges,
+    /// The VM's optional state.
+    pub extensions: Extensions,
     /// What the last exit left open.
     pub pending: Option<Pending>,
 }
@@ -112,11 +114,13 @@ impl VcpuContext {
         self.owner.filter(|&(vm, _)| vm == handle).map(|(_, id)| id).ok_or(Error::NoSuchVcpu)
     }
 
-    /// Resets the vCPU, to run from `start` in `memory`.
-    pub fn power_on(&mut self, start: Start, memory: &GuestMemory) {
-        self.state = GuestState { registers: Registers::at(start), ..GuestState::default() };
+    /// Resets the vCPU, to run from `start` in `vm`.
+    pub fn power_on(&mut self, start: Start, vm: &Vm) {
+        self.state = GuestState::default();
+        self.state.registers = Registers::at(start);
         self.state.system.sctlr = SCTLR_EL1_RESET;
-        self.online = Some(Online { stage2: memory.stage2(), ram: *memory.ram(), pending: None });
+        let (stage2, ram) = (vm.memory.stage2(), *vm.memory.ram());
+        self.online = Some(Online { stage2, ram, extensions: vm.extensions, pending: None });
     }
 
     /// Frees the slot. The registers go from DRAM too, where they would outlive a reset.

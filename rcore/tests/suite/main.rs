@@ -7,6 +7,7 @@ mod arguments;
 mod boot;
 mod caches;
 mod exits;
+mod extensions;
 mod firmware;
 mod grant_sequences;
 mod grants;

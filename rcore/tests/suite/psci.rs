@@ -167,3 +167,12 @@ fn guest_can_make_no_host_call_and_no_firmware_call() {
     assert_eq!(rig.machine.take_firmware_calls(), []);
     assert_eq!(rig.guest_read(victim.vcpu(0), DATA), Ok(SECRET));
 }
+
+#[test]
+fn spectre_work_arounds_are_described_as_the_kernel_found_them() {
+    let rig = Rig::new();
+    let vcpu = rig.launch(0).vcpu(0);
+    let functions = [0x8000_8000, 0x8000_7fff, 0x8000_3fff];
+    assert_eq!(functions.map(|x1| call(&rig, vcpu, [0x8000_0001, x1, 0, 0])), [0, -2, 1]);
+    assert_eq!(functions.map(|x0| call(&rig, vcpu, [x0, 0, 0, 0])), [0, NOT_SUPPORTED, 0]);
+}

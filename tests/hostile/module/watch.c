@@ -11,6 +11,7 @@
 
 static struct tracepoint *kvm_exit_point;
 static u64 complement;
+static bool extensions;
 static atomic_t exits, in_fp, in_system, in_vcpu;
 
 static bool holds(const u64 *words, size_t size)
@@ -20,6 +21,31 @@ static bool holds(const u64 *words, size_t size)
 	for (; size >= sizeof(*words); size -= sizeof(*words))
 		found |= hostile_matches(READ_ONCE(*words++), complement);
 	return found;
+}
+
+static bool in_sve_registers(void)
+{
+	static u64 z[32 * 256 / sizeof(u64)];
+
+	memset(z, 0, sizeof(z));
+	asm volatile(".arch_extension sve\n"
+		     ".irp n, " VECTORS "\n"
+		     "	str z\\n, [%0, #\\n, mul vl]\n"
+		     ".endr" : : "r" (z) : "memory");
+	return holds(z, sizeof(z));
+}
+
+static bool in_keys(void)
+{
+	u64 keys[] = {
+		read_sysreg_s(SYS_APIAKEYLO_EL1), read_sysreg_s(SYS_APIAKEYHI_EL1),
+		read_sysreg_s(SYS_APIBKEYLO_EL1), read_sysreg_s(SYS_APIBKEYHI_EL1),
+		read_sysreg_s(SYS_APDAKEYLO_EL1), read_sysreg_s(SYS_APDAKEYHI_EL1),
+		read_sysreg_s(SYS_APDBKEYLO_EL1), read_sysreg_s(SYS_APDBKEYHI_EL1),
+		read_sysreg_s(SYS_APGAKEYLO_EL1), read_sysreg_s(SYS_APGAKEYHI_EL1),
+	};
+
+	return holds(keys, sizeof(keys));
 }
 
 static void on_exit(void *unused, int ret, unsigned int class, unsigned long pc)
@@ -37,8 +63,8 @@ static void on_exit(void *unused, int ret, unsigned int class, unsigned long pc)
 		     ".endr" : : "r" (fp) : "memory");
 
 	atomic_inc(&exits);
-	atomic_add(holds(fp, sizeof(fp)), &in_fp);
-	atomic_add(holds(system, sizeof(system)), &in_system);
+	atomic_add(holds(fp, sizeof(fp)) || (extensions && in_sve_registers()), &in_fp);
+	atomic_add(holds(system, sizeof(system)) || (extensions && in_keys()), &in_system);
 	atomic_add(holds((u64 *)vcpu, sizeof(*vcpu)), &in_vcpu);
 }
 
@@ -48,10 +74,11 @@ static void find_kvm_exit(struct tracepoint *point, void *unused)
 		kvm_exit_point = point;
 }
 
-/* complement */
+/* complement, whether the CPU has SVE and pointer authentication */
 int hostile_watch(u64 *x)
 {
 	complement = x[0];
+	extensions = x[1];
 	for_each_kernel_tracepoint(find_kvm_exit, NULL);
 	return kvm_exit_point ? tracepoint_probe_register(kvm_exit_point, on_exit, NULL) : -ENOENT;
 }

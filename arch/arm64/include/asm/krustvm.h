@@ -56,6 +56,7 @@ bool krustvm_limits_extension(long ext);
 int krustvm_check_extension(long ext);
 bool krustvm_refuses_logging(struct kvm *kvm, const struct kvm_memory_slot *slot);
 bool krustvm_limits_ioctl(unsigned int ioctl);
+unsigned int krustvm_limit_sve(unsigned int bytes);
 bool krustvm_refuses_debug(u32 control);
 bool krustvm_refuses_features(const struct kvm_vcpu_init *init);
 

@@ -30,7 +30,7 @@ impl Board {
         Self {
             config: Config {
                 banks: vec![span(RAM, 128 * MIB)],
-                area: span(RAM + 97 * MIB, 2 * MIB),
+                area: span(RAM + 97 * MIB, 3 * MIB),
                 mpidrs: vec![0, 1, 0x100, 0x101],
                 pa_range: 2,
                 wide_vmid: false,
@@ -64,8 +64,8 @@ impl Board {
         let mut board = Self::small();
         let crumbs = (0..24).map(|n| span(4 * GIB + PAGE + n * 171 * PAGE, (1 + n * 7) * PAGE));
         let across_a_gib = span(6 * GIB - BLOCK - PAGE, 2 * BLOCK + 3 * PAGE);
-        board.config.area = span(1 << 40, 2 * MIB);
-        board.config.banks = crumbs.chain([across_a_gib, span(1 << 40, 3 * MIB)]).collect();
+        board.config.area = span(1 << 40, 3 * MIB);
+        board.config.banks = crumbs.chain([across_a_gib, span(1 << 40, 4 * MIB)]).collect();
         board.config.pa_range = 3;
         board
     }
@@ -95,7 +95,10 @@ impl Board {
                 mmfr0: !0xf | pa_range,
                 mmfr1: !0xf0 | if *wide_vmid { 0x20 } else { 0 },
                 mmfr2: !0,
+                zfr0: !0,
             },
+            spectre: abi::Spectre { answers: [0, -2i64 as u64, 1], ..Default::default() },
+            sve_bytes: 256,
             nr_cpus: mpidrs.len() as u64,
             nr_banks: banks.len() as u64,
             nr_hidden: self.hidden.len() as u64,
