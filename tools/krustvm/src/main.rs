@@ -4,13 +4,14 @@
 #[cfg(test)]
 mod fixture;
 mod report;
+mod selftest;
 mod status;
 
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clap::{Arg, ArgAction, Command};
+use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 
 use status::Status;
 
@@ -22,11 +23,22 @@ fn command() -> Command {
         .about("Show whether Rcore is in control, what it protects, and its VMs")
         .after_help("Exits with 0 if Rcore is in control, 1 if it is not, and 2 on an error.")
         .arg(json);
+    let file = |name: &'static str, help: &'static str| {
+        Arg::new(name).long(name).value_name("FILE").value_parser(value_parser!(PathBuf)).help(help)
+    };
+    let selftest = Command::new("selftest")
+        .about("Run a guest, search it for a secret, try its I/O, and write a report")
+        .after_help("Exits with 0 if no check fails, 1 if one does, and 2 on an error.")
+        .arg(file("kernel", "The guest's Image, as `make guest-kernel` builds it").required(true))
+        .arg(file("busybox", "A static busybox").default_value("/bin/busybox"))
+        .arg(file("qemu", "The VMM").default_value("qemu-system-aarch64"))
+        .arg(file("output", "The report, a new file").short('o').default_value("selftest.txt"));
     Command::new("krustvm")
         .version(env!("CARGO_PKG_VERSION"))
         .about(env!("CARGO_PKG_DESCRIPTION"))
         .subcommand_required(true)
         .arg_required_else_help(true)
+        .subcommand(selftest)
         .subcommand(status)
 }
 
@@ -44,8 +56,16 @@ fn status(sysfs: &Path, json: bool, out: &mut impl Write) -> io::Result<u8> {
     })
 }
 
+fn selftest(given: &ArgMatches) -> io::Result<u8> {
+    let path = |name| given.get_one::<PathBuf>(name).cloned().unwrap_or_default();
+    let parts =
+        selftest::Parts { qemu: path("qemu"), kernel: path("kernel"), busybox: path("busybox") };
+    selftest::run(Path::new(SYSFS), &parts, &path("output"), &mut io::stdout())
+}
+
 fn main() -> ExitCode {
     let result = match command().get_matches().subcommand() {
+        Some(("selftest", given)) => selftest(given),
         Some(("status", given)) => {
             status(Path::new(SYSFS), given.get_flag("json"), &mut io::stdout())
         }

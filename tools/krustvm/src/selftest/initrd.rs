@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! The guest's file system: busybox, and a script that runs each line of the console.
+
+use std::io::{Error, Result};
+
+/// What the guest prints when it has booted.
+pub const READY: &str = "selftest is ready\n";
+/// What it prints after each line, with that line's status.
+pub const ENDED: &str = "selftest line gave ";
+
+const EM_AARCH64: [u8; 2] = [183, 0];
+
+fn script() -> String {
+    format!(
+        r#"#!/busybox sh
+/busybox mkdir -p /bin /dev /sys
+/busybox --install -s /bin
+export PATH=/bin
+mount -t devtmpfs dev /dev
+mount -t sysfs sys /sys
+stty -echo -onlcr
+printf '{READY}'
+while read -r line; do sh -ec "$line" </dev/null 2>&1; echo "{ENDED}$?"; done
+"#
+    )
+}
+
+/// Packs a "newc" archive.
+pub fn build(busybox: &[u8]) -> Result<Vec<u8>> {
+    let for_arm64 = busybox.starts_with(b"\x7fELF") && busybox.get(18..20) == Some(&EM_AARCH64);
+    // A program's first page names its loader, if it needs one.
+    let dynamic = busybox[..busybox.len().min(4096)].windows(8).any(|name| name == b"/lib/ld-");
+    if !for_arm64 || dynamic {
+        return Err(Error::other("not a static arm64 program; install busybox-static"));
+    }
+    let (mut archive, script) = (Vec::new(), script());
+    for (name, data) in [("busybox", busybox), ("init", script.as_bytes()), ("TRAILER!!!", &[])] {
+        // inode, mode, uid, gid, links, mtime, size, four device numbers, name size, checksum
+        let fields = [0, 0o100755, 0, 0, 1, 0, data.len(), 0, 0, 0, 0, name.len() + 1, 0];
+        let header: String = fields.iter().map(|field| format!("{field:08x}")).collect();
+        for part in [format!("070701{header}{name}\0").as_bytes(), data] {
+            archive.extend(part);
+            archive.resize(archive.len().next_multiple_of(4), 0);
+        }
+    }
+    Ok(archive)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn busybox_that_could_not_run_in_the_guest_is_refused() {
+        let program = |machine: u8, rest: &[u8]| {
+            [b"\x7fELF".as_slice(), &[0; 14], &[machine, 0], rest].concat()
+        };
+        assert!(build(&program(183, b"")).unwrap().starts_with(b"070701"));
+        for bad in [vec![], b"#!/bin/sh".to_vec(), program(62, b""), program(183, b"/lib/ld-linux")]
+        {
+            assert!(build(&bad).unwrap_err().to_string().contains("install busybox-static"));
+        }
+    }
+}
