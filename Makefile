@@ -10,7 +10,7 @@ unexport LINUX LINUX_SRC CONFIG T PART
 
 PYTHON := tools/python
 
-.PHONY: help demo guest-kernel kernel test test-all
+.PHONY: help demo guest-kernel kernel patch test test-all
 
 help: ## Show this text
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-13s %s\n", $$1, $$2 }'
@@ -25,10 +25,13 @@ demo: ## Show a guest's secrets found under mainline KVM, and not under KrustVM
 	@$(PYTHON) -m tools.demo
 
 kernel: ## Build the patched kernel
-	@$(PYTHON) -m linux
+	@$(PYTHON) -m linux $@
 
 guest-kernel: ## Build a guest's kernel, its modules and its Debian package
-	@$(PYTHON) -m linux guest
+	@$(PYTHON) -m linux $@
+
+patch: ## Export the change to the kernel as a plain patch
+	@$(PYTHON) -m linux $@
 
 test: ## Run the tests and the linters
 	@$(PYTHON) -m tests.harness

@@ -1,23 +1,25 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""What `make kernel` runs, and with the argument "guest", `make guest-kernel`."""
+"""What the Makefile's kernel targets run. The argument is the target's name."""
 
 import sys
 
-from linux import kernel, package
+from linux import kernel, package, patch
 from tools.common import Error
 
 
-def _build(guest: bool) -> dict[str, object]:
-    built = kernel.build(kernel.Spec.guest() if guest else kernel.Spec())
+def _make(target: str) -> dict[str, object]:
+    if target == "patch":
+        return {"Patch": patch.export(kernel.Spec())}
+    built = kernel.build(kernel.Spec.guest() if target == "guest-kernel" else kernel.Spec())
     places: dict[str, object] = {"Image": built.image}
-    if guest:
+    if target == "guest-kernel":
         made = package.build(built)
         places = {"Image": made.image, "Modules": made.modules or "none", "Package": made.deb}
     return places | {"Patched tree": built.tree, "Build folder": built.build}
 
 
 try:
-    results = _build(sys.argv[1:] == ["guest"])
+    results = _make(sys.argv[1])
 except (Error, OSError) as error:
     sys.exit(f"error: {error}")
 except KeyboardInterrupt:

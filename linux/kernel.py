@@ -3,6 +3,7 @@
 
 import functools
 import os
+import re
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -133,6 +134,8 @@ def _configure(kernel: Kernel, config: Path, text: str, parts: tuple[str, ...]) 
     if dropped:
         message = "Kconfig overruled these; see what they depend on, or what selects them:\n"
         message += kconfig.render(dropped).rstrip()
+        reasons = re.findall(r"(?m)^# (KrustVM needs .*)", (kernel.build / ".config").read_text())
+        message = "\n".join([message, *reasons])
         lost = [name for name, value in dropped.items() if value != "n"]
         if ours.intersection(lost) or (lost and config in (LAB_CONFIG, GUEST_CONFIG)):
             raise Error(message)

@@ -9,6 +9,7 @@ from tools.common import Error, apt, cache, say, sync
 from tools.common.process import output
 
 VERSIONS = ("6.1", "6.12")
+_SUPPORTED = ("5.15", *VERSIONS)
 
 # What a build inside the user's tree leaves there. Kbuild refuses O= beside some of it.
 _NOT_SOURCE = re.compile(
@@ -46,8 +47,19 @@ def local(path: Path) -> Source:
             raise Error(f"{path} is not a Linux source tree: it has no {landmark}")
     if any((path / ours).exists() for ours in ("arch/arm64/krustvm", "drivers/virt/krustvm")):
         raise Error(f"{path} is already patched for KrustVM; name a pristine tree")
+    if (found := release(path).rpartition(".")[0]) not in _SUPPORTED:
+        raise Error(f"{path} is Linux {found}; KrustVM fits {', '.join(_SUPPORTED)}")
     stats = (f"{name} {sync.signature(str(file))}" for name, file in sorted(files(path).items()))
     return Source(path, f"linux-src-{cache.digest(str(path))}", cache.digest(*stats))
+
+
+def release(path: Path) -> str:
+    """Gives a tree's version, such as 6.1.195."""
+    text = (path / "Makefile").read_text(errors="replace")
+    parts = re.findall(r"(?m)^(?:VERSION|PATCHLEVEL|SUBLEVEL)\s*=\s*(\d+)\s*$", text)
+    if len(parts) != 3:
+        raise Error(f"{path} is not a Linux source tree: its Makefile gives no version")
+    return ".".join(parts)
 
 
 def files(path: Path) -> dict[str, sync.Content]:

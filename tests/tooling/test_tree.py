@@ -9,6 +9,7 @@ import pytest
 from linux import kconfig, source, tree
 from tools.common import Error, sync
 
+MAKEFILE = "VERSION = 5\nPATCHLEVEL = 15\nSUBLEVEL = 7\n"
 HOOK = '[[hook]]\nname = "k"\nfile = "Kbuild"\nafter = "{}"\ntext = "{}"\n'
 
 
@@ -21,7 +22,8 @@ def write(folder, files):
 
 @pytest.fixture
 def pristine(tmp_path):
-    return write(tmp_path / "linux", {"Makefile": "", "Kbuild": "a\n", "arch/arm64/Kconfig": ""})
+    files = {"Makefile": MAKEFILE, "Kbuild": "a\n", "arch/arm64/Kconfig": ""}
+    return write(tmp_path / "linux", files)
 
 
 @pytest.fixture
@@ -83,7 +85,7 @@ def test_stale_files_go_and_stray_edits_are_undone(update, patched, checkout):
     write(patched, {"Makefile": "edited"})
     update()
     assert not (patched / tree.KRUSTVM_DIR / "rcore").exists()
-    assert (patched / "Makefile").read_text() == ""
+    assert (patched / "Makefile").read_text() == MAKEFILE
 
 
 def test_links_and_execute_bits_survive(update, patched, pristine):
@@ -117,6 +119,12 @@ def test_patched_or_foreign_source_is_refused(update, patched, checkout):
         source.local(patched)
     with pytest.raises(Error, match="not a Linux source tree"):
         source.local(checkout)
+
+
+def test_tree_of_another_version_is_refused(pristine):
+    write(pristine, {"Makefile": MAKEFILE.replace("15", "10")})
+    with pytest.raises(Error, match=r"is Linux 5\.10; KrustVM fits 5\.15, 6\.1, 6\.12"):
+        source.local(pristine)
 
 
 def test_revision_of_a_local_source_follows_its_files(pristine):
