@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from tools.common.process import output
 from tools.demo import secrets
-from tools.lab import Host, Options
+from tools.lab import Host, Options, machine
 from tools.lab.programs import c_program
 
 PROGRAMS = Path(__file__).with_name("programs")
@@ -34,11 +35,25 @@ def boot(*, files=(), memory="1G", **options):
     )
 
 
-def sh(machine, script):
+def dump_dtb(path, **options):
+    """Writes the device tree that the lab's host would have."""
+    machine.install_emulator()
+    chardevs = ("-chardev", "null,id=log", "-chardev", "null,id=agent")
+    # The last two are the kernel's command line.
+    arguments = machine.arguments(Options(**options))[:-2]
+    output(machine.QEMU, *arguments, *chardevs, "-M", f"dumpdtb={path}")
+    return path
+
+
+def put_in_dtb(dtb, node, name, kind, *values):
+    output("fdtput", "-p", "-t", kind, dtb, node, name, *map(str, values))
+
+
+def sh(system, script):
     """Gives the output of a script that has to succeed, on a host or a guest."""
-    status, output = machine.run(f"set -e\n{script}")
-    assert status == 0, f"{script!r} gave {status}: {output}"
-    return output
+    status, printed = system.run(f"set -e\n{script}")
+    assert status == 0, f"{script!r} gave {status}: {printed}"
+    return printed
 
 
 def eventually(probe, what):

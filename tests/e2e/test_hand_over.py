@@ -40,6 +40,12 @@ def test_failed_step_leaves_kvm_off_and_the_host_running(step, reason):
         assert_kvm_is_off(host, reason)
 
 
+def test_debug_option_names_each_step_before_it_is_taken():
+    with boot(append="krustvm.debug") as host:
+        steps = [line.split()[1] for line in logged(host) if line.startswith("debug: ")]
+        assert steps == ["reserving", "checking", "copying", "after", "entering", *["handing"] * 2]
+
+
 def test_host_without_el2_is_told_to_turn_it_on():
     with boot(el2=False) as host:
         reason = "the kernel was not started at EL2; turn virtualization on in the firmware"

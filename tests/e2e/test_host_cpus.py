@@ -1,13 +1,13 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """The host's CPUs go down and come back while a guest runs, and never escape Rcore."""
 
+import functools
+
 import pytest
 
 from tests.e2e.pages import Pages
-from tests.e2e.rig import backend, boot, eventually, sh, slow
-from tools.common.process import output
+from tests.e2e.rig import backend, boot, dump_dtb, eventually, put_in_dtb, sh, slow
 from tools.demo.secrets import Secrets
-from tools.lab import Options, machine
 from tools.lab.guest import Guest
 
 RAM = "/dev/shm/ram"
@@ -27,15 +27,8 @@ def assert_every_cpu_is_under_rcore(host, pages):
         assert host.run(f"taskset -c {cpu} peek load {RAM} {pages.take().offset}").status == 135
 
 
-def write_dtb_with_idle_states(dtb, board):
-    chardevs = ("-chardev", "null,id=log", "-chardev", "null,id=agent")
-    arguments = machine.arguments(Options(board=board, memory="1G"))
-    # The last two are the kernel's command line.
-    output(machine.QEMU, *arguments[:-2], *chardevs, "-M", f"dumpdtb={dtb}")
-
-    def put(node, name, kind, *values):
-        output("fdtput", "-p", "-t", kind, dtb, node, name, *map(str, values))
-
+def write_dtb_with_idle_states(dtb, board, depth):
+    put = functools.partial(put_in_dtb, dump_dtb(dtb, board=board, memory="1G"))
     put("/cpus/idle-states", "entry-method", "s", "psci")
     for rank, (name, parameter) in enumerate(IDLE_STATES.items(), 1):
         node = f"/cpus/idle-states/{name}"
@@ -45,7 +38,7 @@ def write_dtb_with_idle_states(dtb, board):
         for time in ("entry-latency-us", "exit-latency-us", "min-residency-us"):
             put(node, time, "u", 10 * rank)
     for cpu in (0, 1):
-        put(f"/cpus/cpu@{cpu}", "cpu-idle-states", "u", *range(1, len(IDLE_STATES) + 1))
+        put(f"/cpus/cpu@{cpu}", "cpu-idle-states", "u", *range(1, depth + 1))
 
 
 @pytest.mark.parametrize("board", ["gicv3", pytest.param("gicv2", marks=slow)])
@@ -61,14 +54,14 @@ def test_cpu_that_comes_back_online_is_under_rcore(kernel, board):
 
 
 @with_dtc
-@pytest.mark.parametrize("board", ["gicv3", "gicv2"])
-def test_cpu_that_has_been_in_deep_idle_is_under_rcore(kernel, board, tmp_path):
-    machine.install_emulator()
-    write_dtb_with_idle_states(tmp_path / "dtb", board)
+@pytest.mark.parametrize(("board", "depth"), [("gicv3", 1), ("gicv2", 2)])
+def test_cpu_that_has_been_in_deep_idle_is_under_rcore(kernel, board, depth, tmp_path):
+    """QEMU never wakes a CPU whose GICv3 interface Linux has turned off, under mainline too."""
+    write_dtb_with_idle_states(tmp_path / "dtb", board, depth)
     with boot(board=board, dtb=tmp_path / "dtb") as host, shared_guest(host) as guest:
         pages = Pages(guest)
         # QEMU's firmware returns from a power-down, which Linux counts as rejected.
-        for state, counter in ((2, "rejected"), (1, "usage")):
+        for state, counter in [(2, "rejected"), (1, "usage")][-depth:]:
             folders = f"{CPUS}/cpu[01]/cpuidle/state{state}"
 
             def entries(files=f"{folders}/{counter}"):

@@ -56,6 +56,9 @@ def test_protected_memory_is_scrubbed_before_the_firmware_has_the_machine(mode, 
         words = (made.memory, made.general, made.fp)
         eventually(lambda: all(places_in_ram(host, *words)), "the secrets to be in RAM")
 
+        if mode == "nvhe":
+            # Mainline warns if a vCPU is still running when it takes its EL2 code away.
+            guest.monitor("stop")
         sh(host, f"(sleep 2; {command} -f) &")
         eventually(lambda: host.qmp("query-status")["status"] == "shutdown", "the host to stop")
         left = [bool(places) for places in places_in_ram(host, *words)]

@@ -154,8 +154,6 @@ class Host:
             apt.need("gdb", ["gdb-multiarch"])
             stub = Path(keep(tempfile.TemporaryDirectory(prefix="krustvm-"))) / "gdb"
             command += ["-S", "-gdb", f"unix:{stub},server=on,wait=off"]
-            rcore = options.el2 and options.mode in (None, "krustvm")
-            say(f"The host waits for:\n  {gdb.command(stub, self.kernel, rcore=rcore)}")
         self._emulator = subprocess.Popen(
             [*command, *options.qemu],
             stdin=subprocess.DEVNULL,
@@ -169,6 +167,11 @@ class Host:
         self._resources.callback(self._emulator.kill)
         agent.close()
         qmp.close()
+        if options.gdb:
+            # The emulator answers only once it listens for gdb too.
+            self.qmp("query-status")
+            rcore = options.el2 and options.mode in (None, "krustvm")
+            say(f"The host waits for:\n  {gdb.command(stub, self.kernel, rcore=rcore)}")
 
     def _deadline(self, timeout: float | None) -> float:
         limit = self.options.timeout if timeout is None else timeout
