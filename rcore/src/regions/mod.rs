@@ -6,11 +6,13 @@
 //! never reach into another. No reference points at memory that anyone else can write.
 
 mod area;
+mod erase;
 mod generic;
 mod run_page;
 mod tables;
 
 pub use area::Area;
+pub use erase::{erase, erase_state};
 pub use generic::{GenericArea, GenericPhysRegion};
 pub use run_page::{RunPage, SharedPages};
 pub use tables::{ENTRIES, PteAddr, Table, TableRegion};

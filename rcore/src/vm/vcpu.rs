@@ -10,6 +10,7 @@ use crate::arch::state::{Extensions, GuestState, Registers, SCTLR_EL1_RESET, Sta
 use crate::arch::syndrome::Syndrome;
 use crate::arch::{bits, field, to_field};
 use crate::memory::RamRanges;
+use crate::regions::{erase, erase_state};
 use crate::{Error, abi, hardware};
 
 const MPIDR_RES1: u64 = 1 << 31;
@@ -86,6 +87,7 @@ pub enum Pending {
 }
 
 /// What a vCPU has while it is on. The copies spare its exits the VM's lock.
+#[derive(Clone, Copy)]
 pub struct Online {
     /// The VM's table.
     pub stage2: Stage2,
@@ -116,7 +118,7 @@ impl VcpuContext {
 
     /// Resets the vCPU, to run from `start` in `vm`.
     pub fn power_on(&mut self, start: Start, vm: &Vm) {
-        self.state = GuestState::default();
+        erase_state(&mut self.state);
         self.state.registers = Registers::at(start);
         self.state.system.sctlr = SCTLR_EL1_RESET;
         let (stage2, ram) = (vm.memory.stage2(), *vm.memory.ram());
@@ -125,7 +127,9 @@ impl VcpuContext {
 
     /// Frees the slot. The registers go from DRAM too, where they would outlive a reset.
     pub(super) fn wipe(&mut self) {
-        *self = Self::default();
+        self.owner = None;
+        erase(&mut self.online);
+        erase_state(&mut self.state);
         hardware::clean_to_dram(self);
     }
 }

@@ -20,7 +20,7 @@ fn host_starts_with_everything_but_rcore_and_the_hidden_devices() {
 #[test]
 fn cpu_with_52_address_bits_gets_48() {
     let mut board = Board::small();
-    (board.config.pa_range, board.config.area) = (6, span(RAM, 4 * MIB));
+    (board.config.pa_range, board.config.area) = (6, span(RAM, 6 * MIB));
     let rig = board.boot();
     rig.victim();
     rig.audit();
@@ -65,7 +65,7 @@ fn bad_description_of_the_machine_is_refused() {
 fn area_of_any_size_is_too_small_or_boots() {
     let mut board = Board::small();
     let start = board.config.area.start;
-    let rig = (17..512).find_map(|pages| {
+    let rig = (17..768).find_map(|pages| {
         board.config.area = span(start, pages * PAGE);
         let result = Rig::boot(&board, &board.info());
         result.inspect_err(|&error| assert_eq!(error, Error::AreaTooSmall)).ok()

@@ -30,7 +30,7 @@ impl Board {
         Self {
             config: Config {
                 banks: vec![span(RAM, 128 * MIB)],
-                area: span(RAM + 97 * MIB, 3 * MIB),
+                area: span(RAM + 97 * MIB, 3 * MIB - PAGE),
                 mpidrs: vec![0, 1, 0x100, 0x101],
                 pa_range: 2,
                 wide_vmid: false,
