@@ -88,7 +88,7 @@ def test_steady_traffic_makes_no_call_per_packet(guest):
 
 def test_console_port(guest):
     sh(guest.host, "cat <>/tmp/port.out >/tmp/port.in 2>&1 & echo $! >/tmp/echo.pid")
-    script = "exec 3<>$(echo /dev/vport*); cat /tmp/own >&3 & head -c 262144 <&3"
+    script = "exec 3<>$(echo /dev/vport*); cat /tmp/own >&3 & head -c 262144 <&3; wait"
     assert checksum(guest, f"({script})") == checksum(guest, "cat /tmp/own")
     sh(guest.host, "kill $(cat /tmp/echo.pid)")
 
