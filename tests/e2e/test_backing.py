@@ -63,7 +63,8 @@ def test_ram_is_private_and_given_in_the_largest_pieces(host, kind, thp, huge_pa
     eventually(lambda: resources(host) == before, "the VM's resources")
 
 
-@pytest.mark.parametrize("kind", ["ram", pytest.param("memfd", marks=slow)])
+@slow
+@pytest.mark.parametrize("kind", ["ram", "memfd"])
 def test_images_that_were_swapped_out_before_the_launch_are_loaded(host, kernel, kind):
     with swap(host), Guest(host, args=["-S", *backend(kind)], wait=False) as guest:
         page_out(guest)

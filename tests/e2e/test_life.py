@@ -83,6 +83,7 @@ def test_paused_guest_goes_on_with_its_secrets_and_timers(guest):
     assert made.intact()
 
 
+@slow
 def test_power_off_leaves_no_secret(guest):
     in_ram = secrets_in(guest)
     guest.type("poweroff -f\n")

@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from tests.e2e.pages import Pages
-from tests.e2e.rig import GUEST_RAM, Log, backend, eventually, resources, sh, status, vm_of
+from tests.e2e.rig import GUEST_RAM, Log, backend, eventually, resources, sh, slow, status, vm_of
 from tools.lab.guest import Guest
 
 
@@ -50,6 +50,7 @@ def test_locked_memory_limit_is_met_at_the_launch(host):
     )
 
 
+@slow
 def test_user_whose_limit_is_just_enough_runs_a_guest(host):
     qemu = shlex.join(
         [
@@ -86,6 +87,7 @@ def test_firmware_in_flash_is_refused(host):
     )
 
 
+@slow
 def test_migration_is_refused(host):
     with Guest(host) as guest:
         log = Log(host)

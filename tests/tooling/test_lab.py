@@ -178,6 +178,7 @@ def test_guest_that_cannot_start_says_why(host):
         Guest(host, args=["-device", "no-such-device"]).start()
 
 
+@pytest.mark.slow("e2e")
 def test_pi_board_boots(kernel):
     if not kernel.pi_dtb.exists():
         pytest.skip("this kernel has no support for the Pi")

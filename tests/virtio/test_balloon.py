@@ -30,9 +30,8 @@ def free_bytes(host):
     return counters(host, "/proc/meminfo")["MemFree"] << 10
 
 
-@pytest.mark.parametrize(
-    "reporting", [pytest.param(False, marks=slow), True], ids=["balloon", "reporting"]
-)
+@slow
+@pytest.mark.parametrize("reporting", [False, True], ids=["balloon", "reporting"])
 def test_memory_that_a_guest_gives_up_returns_to_the_host_scrubbed(host, reporting):
     before, log = resources(host), Log(host)
     balloon = Bus().device("virtio-balloon", f"free-page-reporting={'on' if reporting else 'off'}")

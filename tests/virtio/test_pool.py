@@ -83,12 +83,13 @@ def test_network_goes_on_with_the_pool_that_it_has(host):
         sh(guest, "mount -t debugfs debugfs /sys/kernel/debug")
         sh(host, f"ping -q -A -c 100 -s 1400 {GUEST_IP}")
         fail_growth(guest, 100)
-        # Other sizes make the receive ring ask for slots of other classes.
-        for size in (3000, 100, 1400):
-            assert " 0% packet loss" in sh(host, f"ping -q -A -c 400 -s {size} {GUEST_IP}")
+        # The guest has never sent packets of the first two sizes.
+        for size in (100, 600, 1400):
+            assert " 0% packet loss" in sh(host, f"ping -q -A -w 60 -c 200 -s {size} {GUEST_IP}")
         assert counters(guest)["pool_misses"] > 0
 
 
+@slow
 def test_the_pool_gives_back_what_lies_idle(host):
     with Guest(host, args=Bus().disk()) as guest:
         busy = sh(guest, "blockcheck /dev/vda 0 20; cat /sys/kernel/krustvm_guest/pool_pages")

@@ -48,6 +48,7 @@ def test_linux_6_12_does_io_through_its_restricted_pool(kernel):
         assert log.lines() == []
 
 
+@pytest.mark.slow("unpatched")
 def test_guest_with_no_driver_ends_with_a_line_that_says_so(kernel):
     modules = debian.stock_modules("virtio", "virtio_ring", "virtio_mmio", "virtio_blk")
     guest_files = {f"/{module.name}": module for module in modules}

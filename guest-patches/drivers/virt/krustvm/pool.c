@@ -268,6 +268,9 @@ struct krustvm_bounce *krustvm_pool_take(size_t size, bool writable, enum krustv
 		if (need == KRUSTVM_MUST) {
 			WRITE_ONCE(class->starved, true);
 			queue_work(workqueue, &grow_work);
+			/* A larger slot does as well. */
+			while (!slot && class->shift < MAX_SHIFT)
+				slot = take_slot(++class);
 		}
 		break;
 	}
