@@ -6,7 +6,6 @@ from collections import Counter
 import pytest
 
 from linux.kernel import Kernel, Spec, build
-from tests.harness import cargo
 from tools.common import Error, apt
 
 # By test, so that one which passes and then fails in its teardown counts once, as failed.
@@ -29,12 +28,6 @@ def kernel(pytestconfig: pytest.Config) -> Kernel:
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--all", action="store_true", help="run the slow tests too")
     parser.addoption("--part", default="", help="run only this part of the slow tests")
-
-
-@pytest.hookimpl(optionalhook=True)
-def pytest_configure_node(node) -> None:
-    """Each worker collects every test, and cargo should run only once."""
-    node.workerinput["cargo"] = cargo.results(node.config)
 
 
 def _part(item: pytest.Item) -> str | None:

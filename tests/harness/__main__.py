@@ -31,5 +31,5 @@ keyword, part = (os.environ.get(f"KRUSTVM_{name}", "") for name in ("SELECT", "P
 selection = ["-k", keyword, "--part", part]
 if not (keyword or part):
     # An emulated machine keeps little more than one core busy.
-    selection += ["--numprocesses=2", "--dist=loadfile"]
+    selection += ["--numprocesses=2", "--dist=loadfile", "-p", "tests.harness.cargo"]
 os.execv(python, [str(python), "-m", "pytest", "--durations=5", *selection, *sys.argv[1:]])

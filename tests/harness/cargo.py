@@ -8,6 +8,7 @@ import subprocess
 from collections.abc import Callable
 from dataclasses import astuple, dataclass
 from pathlib import Path
+from typing import Any
 
 import pytest
 
@@ -74,6 +75,11 @@ def results(config: pytest.Config) -> list[tuple[str, ...]]:
             found = outcomes(1, str(error))
         rows += [(name, *astuple(outcome)) for outcome in found]
     return rows
+
+
+def pytest_configure_node(node: Any) -> None:
+    """A hook of xdist's. Each worker collects every test, and cargo should run only once."""
+    node.workerinput["cargo"] = results(node.config)
 
 
 def _run(words: list[str], folder: Path, **env: str) -> subprocess.CompletedProcess[str]:

@@ -1,0 +1,23 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! Clears metadata in place. An assignment would leave padding and an absent value's bytes as
+//! they were, or copy whatever the stack held into them.
+
+use core::{hint, ptr};
+
+use crate::arch::state::GuestState;
+
+/// Zeroes every byte of `state`.
+pub fn erase_state(state: &mut GuestState) {
+    // SAFETY: we have it borrowed, and it holds nothing but integers.
+    unsafe { ptr::from_mut(state).write_bytes(0, 1) };
+}
+
+/// Sets `place` to `None`, with nothing left of what it held.
+pub fn erase<T: Copy>(place: &mut Option<T>) {
+    let place = ptr::from_mut(place);
+    // SAFETY: we have it borrowed, it needs no drop, and it is valid again before any use.
+    unsafe {
+        place.write_bytes(0, 1);
+        hint::black_box(place).write(None);
+    }
+}
