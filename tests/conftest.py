@@ -65,7 +65,7 @@ def pytest_sessionfinish(session: pytest.Session, exitstatus: int) -> None:
 
 
 def pytest_unconfigure(config: pytest.Config) -> None:
-    if _exit_status not in config.stash or hasattr(config, "workerinput"):
+    if _exit_status not in config.stash:
         return
     count = Counter(_outcomes.values())
     # A run that was cut short, or that selected nothing, must not read as a clean one.

@@ -4,12 +4,30 @@
 import pytest
 
 from tests.harness import cargo
+from tools.common import Error
+
+SUITES = {
+    "rcore": lambda: cargo.rcore("test"),
+    "command": lambda: cargo.command("test", "--locked", "--no-fail-fast"),
+}
+
+
+def run_suite(name):
+    try:
+        done = SUITES[name]()
+    except (Error, OSError) as error:
+        return cargo.outcomes(1, str(error))
+    return cargo.outcomes(done.returncode, done.stdout)
 
 
 def pytest_generate_tests(metafunc):
-    config = metafunc.config
-    rows = config.workerinput["cargo"] if hasattr(config, "workerinput") else cargo.results(config)
-    cases = [pytest.param(cargo.Outcome(*row), id=f"{suite}:{row[0]}") for suite, *row in rows]
+    option = metafunc.config.option
+    wanted = not option.part and (not option.keyword or "cargo" in option.keyword)
+    cases = [
+        pytest.param(outcome, id=f"{name}:{outcome.name}")
+        for name in (SUITES if wanted else ())
+        for outcome in run_suite(name)
+    ]
     metafunc.parametrize("outcome", cases)
 
 

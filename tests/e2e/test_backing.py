@@ -76,6 +76,7 @@ def test_images_that_were_swapped_out_before_the_launch_are_loaded(host, kernel,
         assert vm_of(guest)["kind"] == "protected"
 
 
+@slow
 class TestHousekeeping:
     """Each of these would move or drop an ordinary guest's pages."""
 

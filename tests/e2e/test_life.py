@@ -46,6 +46,7 @@ def test_guest_reboots_without_its_old_secrets(guest):
     assert vm_of(guest)["kind"] == "protected" and locked_bytes(guest) == GUEST_RAM
 
 
+@slow
 def test_system_reset_scrubs_and_returns_all_before_the_next_launch(host):
     before = resources(host)
     with Guest(host) as guest:

@@ -27,9 +27,6 @@ try:
 except (Error, OSError) as error:
     sys.exit(f"error: {error}")
 os.chdir(CHECKOUT)
-keyword, part = (os.environ.get(f"KRUSTVM_{name}", "") for name in ("SELECT", "PART"))
-selection = ["-k", keyword, "--part", part]
-if not (keyword or part):
-    # An emulated machine keeps little more than one core busy.
-    selection += ["--numprocesses=2", "--dist=loadfile", "-p", "tests.harness.cargo"]
+selection = ["-k", os.environ.get("KRUSTVM_SELECT", "")]
+selection += ["--part", os.environ.get("KRUSTVM_PART", "")]
 os.execv(python, [str(python), "-m", "pytest", "--durations=5", *selection, *sys.argv[1:]])

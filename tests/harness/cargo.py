@@ -1,19 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """Runs the Rust crates' tests and linters, on copies in the cache."""
 
-import functools
 import re
 import shutil
 import subprocess
-from collections.abc import Callable
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-import pytest
 
 from linux import kbuild, tree
-from tools.common import CHECKOUT, Error, cache, rust, sync
+from tools.common import CHECKOUT, cache, rust, sync
 from tools.lab import programs
 
 _TIMEOUT_SECONDS = 1200
@@ -55,31 +50,6 @@ def outcomes(status: int, output: str) -> list[Outcome]:
     if not found or (status and all(outcome.verdict != "FAILED" for outcome in found)):
         found.append(Outcome("run", "FAILED", output))
     return found
-
-
-@functools.cache
-def results(config: pytest.Config) -> list[tuple[str, ...]]:
-    """Runs the crates' tests if they are selected. Each row is a crate and an `Outcome`."""
-    if config.option.part or (config.option.keyword and "cargo" not in config.option.keyword):
-        return []
-    suites: dict[str, Callable[[], subprocess.CompletedProcess[str]]] = {
-        "rcore": lambda: rcore("test"),
-        "command": lambda: command("test", "--locked", "--no-fail-fast"),
-    }
-    rows = []
-    for name, run in suites.items():
-        try:
-            done = run()
-            found = outcomes(done.returncode, done.stdout)
-        except (Error, OSError) as error:
-            found = outcomes(1, str(error))
-        rows += [(name, *astuple(outcome)) for outcome in found]
-    return rows
-
-
-def pytest_configure_node(node: Any) -> None:
-    """A hook of xdist's. Each worker collects every test, and cargo should run only once."""
-    node.workerinput["cargo"] = results(node.config)
 
 
 def _run(words: list[str], folder: Path, **env: str) -> subprocess.CompletedProcess[str]:

@@ -35,9 +35,8 @@ def fail_growth(guest, percent):
     sh(guest, f"cd {FAIL}; echo 0 >verbose; echo -1 >times; echo {percent} >probability")
 
 
-@pytest.mark.parametrize(
-    "bus", [pytest.param(Bus(), marks=slow), Bus(packed=True, indirect=False)], ids=str
-)
+@slow
+@pytest.mark.parametrize("bus", [Bus(), Bus(packed=True, indirect=False)], ids=str)
 def test_io_waits_while_the_pool_cannot_grow(host, bus):
     prepare_devices(host)
     sh(host, "rm -f /tmp/share/*; cp /tmp/data /tmp/share; vsock echo")

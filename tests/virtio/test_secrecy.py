@@ -82,7 +82,8 @@ def test_two_vcpus_grant_and_revoke_against_a_host_that_reads_all_the_while(host
         assert hostile(host, "read", common)[0] == DENIED
 
 
-@pytest.mark.parametrize("packed", [False, pytest.param(True, marks=slow)], ids=["split", "packed"])
+@slow
+@pytest.mark.parametrize("packed", [False, True], ids=["split", "packed"])
 def test_a_rewritten_ring_neither_opens_nor_overwrites_other_memory(host, packed):
     """The host cuts each chain short and aims it at a canary, while the device has the request."""
     bus = Bus(packed=packed, indirect=False)
