@@ -41,7 +41,7 @@ def is_private(pages):
 @pytest.mark.parametrize(
     ("kind", "thp", "huge_pages", "in_blocks"),
     [
-        pytest.param("ram", "madvise", 0, True, id="thp"),
+        pytest.param("ram", "madvise", 0, True, id="thp", marks=slow),
         pytest.param("ram", "never", 0, False, id="small-pages", marks=slow),
         pytest.param("memfd", "never", 0, False, id="memfd", marks=slow),
         pytest.param("memfd,hugetlb=on", "never", 128, True, id="hugetlbfs", marks=slow),

@@ -13,7 +13,7 @@ from tools.lab.guest import Guest
 @pytest.fixture(
     scope="module",
     params=[
-        ("gicv3", "cortex-a72", "lab"),
+        pytest.param(("gicv3", "cortex-a72", "lab"), marks=slow),
         ("gicv2", "cortex-a72", "lab"),
         ("gicv3", "cortex-a72", "debian"),
         pytest.param(("gicv2", "cortex-a72", "debian"), marks=slow),

@@ -41,7 +41,8 @@ def write_dtb_with_idle_states(dtb, board, depth):
         put(f"/cpus/cpu@{cpu}", "cpu-idle-states", "u", *range(1, depth + 1))
 
 
-@pytest.mark.parametrize("board", ["gicv3", pytest.param("gicv2", marks=slow)])
+@slow
+@pytest.mark.parametrize("board", ["gicv3", "gicv2"])
 def test_cpu_that_comes_back_online_is_under_rcore(kernel, board):
     with boot(board=board) as host, shared_guest(host) as guest:
         pages, secrets = Pages(guest), Secrets.make(guest)

@@ -41,7 +41,7 @@ def test_hibernation_is_refused_with_a_reason_and_guests_go_on():
 @pytest.mark.parametrize(
     ("mode", "command"),
     [
-        ("krustvm", "reboot"),
+        pytest.param("krustvm", "reboot", marks=slow),
         pytest.param("krustvm", "poweroff", marks=slow),
         pytest.param("nvhe", "reboot", marks=slow),
         pytest.param("nvhe", "poweroff", marks=slow),

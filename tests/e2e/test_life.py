@@ -74,6 +74,7 @@ def test_system_reset_at_any_moment_of_a_boot_gives_a_new_boot(guest):
     assert sh(guest, "nproc") == "2\n" and locked_bytes(guest) == GUEST_RAM
 
 
+@slow
 def test_paused_guest_goes_on_with_its_secrets_and_timers(guest):
     made = Secrets.make(guest)
     for _ in range(3):

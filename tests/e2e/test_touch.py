@@ -113,6 +113,7 @@ def test_write_by_the_kernel_misses_the_guest(host, touched):
         assert peek(host, "mem-write", page).status == 0
 
 
+@slow
 def test_core_dump_holds_junk(host, protected, touched):
     with touched("read") as page:
         dumped = host.run(f"{CORE_DUMPS} peek abort {RAM} {page.offset}")

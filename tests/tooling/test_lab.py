@@ -157,6 +157,7 @@ def test_dump_holds_what_the_host_has_in_ram(host):
         host.qmp("no-such")
 
 
+@pytest.mark.slow("e2e")
 def test_guest_runs_commands_across_a_reset(host):
     with Guest(host, user="user") as guest:
         assert guest.run("nproc; cat /c; touch /mark; exit 5") == (5, "2\nfor the guest")

@@ -17,7 +17,7 @@ INVALID_PARAMETER = 2**64 - 3
 @pytest.mark.parametrize(
     ("pages", "cache"),
     [
-        ("writable", "none"),
+        pytest.param("writable", "none", marks=slow),
         pytest.param("writable", "writeback", marks=slow),
         pytest.param("read-only", "writeback", marks=slow),
         pytest.param("read-only", "none", marks=slow),

@@ -63,6 +63,7 @@ def test_disk_on_two_queues_and_straight_to_the_hosts_device(guest, bus):
         assert [int(first) + int(second) > 0 for first, second in lines] == [True, True]
 
 
+@slow
 def test_scsi_disk(guest):
     eventually(lambda: guest.run("test -e /dev/sda").status == 0, "the SCSI disk")
     sh(guest, on_both_vcpus("blockcheck /dev/sda $n 15"))
@@ -77,6 +78,7 @@ def test_network_on_a_tap(guest):
     assert sh(guest, "ls /sys/class/net/eth0/queues").split() == ["rx-0", "rx-1", "tx-0", "tx-1"]
 
 
+@slow
 def test_steady_traffic_makes_no_call_per_packet(guest):
     def calls_for_1000_packets():
         before = counters(guest)["calls"]

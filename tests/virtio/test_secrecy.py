@@ -63,6 +63,7 @@ def test_host_sees_each_kind_of_buffer_and_no_byte_beside_it(host):
         settled(guest)
 
 
+@slow
 def test_two_vcpus_grant_and_revoke_against_a_host_that_reads_all_the_while(host):
     with Guest(host) as guest:
         load_canary(guest)
