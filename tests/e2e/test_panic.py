@@ -36,7 +36,7 @@ def report_of(symbols, sabotage):
     """Runs a gdb command where a host call enters Rust, and gives the host's last words."""
     steps = [f"thbreak *rcore_host_entry if $x0 == {POOL_INFO}", "continue"]
     steps += [f"thbreak *($rcore + {symbols[HOST_TRAP]})", "continue"]
-    steps += [sabotage, "detach"]
+    steps += ["set language c", sabotage, "detach"]
     command = [CHECKOUT / "lab", "run", "--gdb", "--cpus", "1", "--timeout", str(TIMEOUT)]
     command += ["--", "cat", "/sys/kernel/krustvm/pool_bytes"]
     with subprocess.Popen(
