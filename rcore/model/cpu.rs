@@ -10,7 +10,7 @@ use crate::abi;
 use crate::arch::state::{
     Exception, FpRegisters, GuestState, Interrupts, Keys, Registers, Stage2, SystemRegisters, World,
 };
-use crate::arch::syndrome::Trap;
+use crate::arch::syndrome::{Syndrome, Trap};
 
 const LIST_REGISTERS: usize = 4;
 /// Five bits of priority and of preemption.
@@ -30,8 +30,8 @@ pub struct Processor {
     pub offered: Option<(World, Interrupts)>,
     /// What a guest does next.
     pub script: VecDeque<Op>,
-    /// Whether a physical SError is pending.
-    pub serror: bool,
+    /// The physical SError that is pending.
+    pub serror: Option<Syndrome>,
     /// How often a guest has been entered.
     pub entries: u64,
     pub(super) world: Option<World>,
@@ -116,11 +116,11 @@ impl Cpu {
     }
 
     pub fn serror_pending(&self) -> bool {
-        self.processor(|cpu| cpu.serror)
+        self.processor(|cpu| cpu.serror.is_some())
     }
 
-    pub fn take_serror(&mut self) -> bool {
-        self.processor(|cpu| std::mem::take(&mut cpu.serror))
+    pub fn take_serror(&mut self) -> Option<Syndrome> {
+        self.processor(|cpu| cpu.serror.take())
     }
 
     /// Gives EL1 to a guest. Its FP registers follow when it first uses them.
@@ -165,7 +165,7 @@ impl Cpu {
             cpu.entries += 1;
         });
         // With HCR_EL2.AMO set, a pending SError arrives before the first instruction.
-        let mut trap = self.take_serror().then_some(Trap::SError);
+        let mut trap = self.take_serror().map(Trap::SError);
         while trap.is_none() {
             match self.processor(|cpu| cpu.script.pop_front()) {
                 None => trap = Some(Trap::Interrupt),

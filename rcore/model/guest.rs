@@ -39,7 +39,7 @@ pub enum Op {
     /// Takes and ends every virtual interrupt in the list registers.
     HandleInterrupts,
     /// Causes an SError that is still pending at the next exit.
-    LeaveSError,
+    LeaveSError(Syndrome),
     /// Comes to EL2 for any other reason.
     Raise(Trap),
     /// Reports [`Event::InGuest`](super::Event::InGuest), so that other CPUs can act meanwhile.
@@ -94,7 +94,7 @@ impl State {
                     Op::Set(register, value) => live.registers.x[register] = value,
                     Op::Change(change) => change(live),
                     Op::Fp(change) => change(&mut live.fp),
-                    Op::LeaveSError => processor.serror = true,
+                    Op::LeaveSError(error) => processor.serror = Some(error),
                     Op::HandleInterrupts => {
                         processor.interrupts.lrs.iter_mut().for_each(|lr| *lr &= !LR_STATE);
                     }

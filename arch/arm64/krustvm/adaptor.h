@@ -99,7 +99,7 @@ struct krustvm_ram *krustvm_find_ram(struct krustvm_guest *guest, gfn_t gfn);
 
 /* memory.c */
 int krustvm_give(struct krustvm_guest *guest, gfn_t gfn, u32 function);
-int krustvm_take_back(struct krustvm_guest *guest, u32 slot, gfn_t gfn, unsigned long count);
+void krustvm_take_back(struct krustvm_guest *guest, u32 slot, gfn_t gfn, unsigned long count);
 bool krustvm_has_frame(struct krustvm_ram *ram, gfn_t gfn);
 bool krustvm_find_frame(struct krustvm_guest *guest, unsigned long pfn, gfn_t *gfn);
 void krustvm_unpin_all(struct krustvm_guest *guest);

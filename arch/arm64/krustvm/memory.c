@@ -93,7 +93,7 @@ void krustvm_unpin_all(struct krustvm_guest *guest)
  * Takes back the @count pages at @gfn that the vCPU in @slot gives up. The
  * caller holds the VM's lock.
  */
-int krustvm_take_back(struct krustvm_guest *guest, u32 slot, gfn_t gfn, unsigned long count)
+void krustvm_take_back(struct krustvm_guest *guest, u32 slot, gfn_t gfn, unsigned long count)
 {
 	struct krustvm_ram *ram = krustvm_find_ram(guest, gfn);
 	/* No donation crosses a block's edge, so the first touch in a block may refill it. */
@@ -103,14 +103,13 @@ int krustvm_take_back(struct krustvm_guest *guest, u32 slot, gfn_t gfn, unsigned
 	for (;;) {
 		/* A refusal is the guest's own doing, and Rcore tells it so. */
 		if (krustvm_query(KRUSTVM_CALL_TAKE_BACK, guest->handle, slot, &res))
-			return 0;
+			return;
 		if (!res.a2)
 			break;
 		unpin(guest, ram, gpa_to_gfn(res.a1), res.a2 >> PAGE_SHIFT);
 	}
 	while (count--)
 		WRITE_ONCE(*backing(ram, gfn++), block ? UNTOUCHED : GIVEN_UP);
-	return 0;
 }
 
 static int pin(unsigned long hva, int count, struct page **pages)

@@ -3,6 +3,7 @@
 
 #include "adaptor.h"
 
+#include <linux/acpi.h>
 #include <linux/irqchip/arm-vgic-info.h>
 #include <linux/memblock.h>
 #include <linux/of.h>
@@ -13,6 +14,14 @@
 
 static bool has_gicv2 __initdata;
 static phys_addr_t gicv __initdata;
+static bool no_mpam __initdata;
+
+static int __init parse_nompam(char *arg)
+{
+	no_mpam = true;
+	return 0;
+}
+early_param("krustvm.nompam", parse_nompam);
 
 void __init krustvm_note_gic(const struct gic_kvm_info *info)
 {
@@ -28,6 +37,23 @@ static bool __init has_psci(void)
 	return psci_ops.get_version && psci_ops.get_version() >= PSCI_VERSION(0, 2);
 }
 
+/* A CPU that fails half way into the kernel stays powered, and runs the kernel's text. */
+static bool __init offline_cpu_is_powered(void)
+{
+	unsigned int cpu;
+	int state;
+
+	for_each_possible_cpu(cpu) {
+		if (cpu_online(cpu))
+			continue;
+		state = psci_ops.affinity_info(cpu_logical_map(cpu), 0);
+		if (state == PSCI_0_2_AFFINITY_LEVEL_ON ||
+		    state == PSCI_0_2_AFFINITY_LEVEL_ON_PENDING)
+			return true;
+	}
+	return false;
+}
+
 /*
  * Without PSCI, a CPU that the kernel did not start is waiting at EL2 for an
  * address that the host can write.
@@ -41,6 +67,8 @@ const char * __init krustvm_check_cpus(void)
 
 	if (!is_hyp_mode_available())
 		return "not every CPU was started at EL2; update the firmware";
+	if (!acpi_disabled && !all_psci)
+		return "ACPI without PSCI may leave CPUs waiting at EL2; update the firmware";
 
 	for_each_of_cpu_node(node) {
 		described++;
@@ -50,6 +78,8 @@ const char * __init krustvm_check_cpus(void)
 	}
 	if (!all_psci && num_online_cpus() < max(described, num_possible_cpus()))
 		return "an offline CPU waits at EL2; boot without maxcpus=, nr_cpus= and nosmp";
+	if (all_psci && offline_cpu_is_powered())
+		return "a CPU failed to start and is still powered; leave it out with maxcpus=";
 	return NULL;
 }
 
@@ -101,6 +131,39 @@ static const char * __init describe_ram(struct krustvm_boot_info *info)
 	return NULL;
 }
 
+static void __init hide(struct krustvm_boot_info *info, const struct resource *res)
+{
+	phys_addr_t base = res->start & PAGE_MASK;
+
+	if (info->nr_hidden < KRUSTVM_MAX_HIDDEN) {
+		info->hidden[info->nr_hidden].base = base;
+		info->hidden[info->nr_hidden].size = PAGE_ALIGN(res->end + 1) - base;
+	}
+	info->nr_hidden++;
+}
+
+/* Returns false if some frames may have been missed. */
+static bool __init hide_acpi_devices(struct krustvm_boot_info *info, const char *id)
+{
+	bool complete = true;
+#ifdef CONFIG_ACPI
+	struct resource_entry *entry;
+	struct acpi_device *device;
+	LIST_HEAD(resources);
+
+	if (acpi_disabled)
+		return true;
+	for_each_acpi_dev_match(device, id, NULL, -1) {
+		complete &= acpi_dev_get_resources(device, &resources, NULL, NULL) >= 0;
+		resource_list_for_each_entry(entry, &resources)
+			if (resource_type(entry->res) == IORESOURCE_MEM)
+				hide(info, entry->res);
+		acpi_dev_free_resource_list(&resources);
+	}
+#endif
+	return complete;
+}
+
 /* Through these frames, one CPU can halt, sample or trace another at any level. */
 static const char * __init describe_debug_frames(struct krustvm_boot_info *info)
 {
@@ -111,21 +174,17 @@ static const char * __init describe_debug_frames(struct krustvm_boot_info *info)
 		{ .compatible = "arm,coresight-etm4x" },
 		{ }
 	};
-	struct krustvm_range *range;
 	struct device_node *node;
 	struct resource res;
 
-	for_each_matching_node(node, frames) {
-		if (of_address_to_resource(node, 0, &res))
-			continue;
-		if (info->nr_hidden == KRUSTVM_MAX_HIDDEN) {
-			of_node_put(node);
-			return "more than " __stringify(KRUSTVM_MAX_HIDDEN) " debug frames";
-		}
-		range = &info->hidden[info->nr_hidden++];
-		range->base = res.start & PAGE_MASK;
-		range->size = PAGE_ALIGN(res.end + 1) - range->base;
-	}
+	for_each_matching_node(node, frames)
+		if (!of_address_to_resource(node, 0, &res))
+			hide(info, &res);
+	/* A trace unit, and a CPU's debug registers. */
+	if (!hide_acpi_devices(info, "ARMHC500") || !hide_acpi_devices(info, "ARMHC503"))
+		return "ACPI gives no address for a debug frame; update the firmware";
+	if (info->nr_hidden > KRUSTVM_MAX_HIDDEN)
+		return "more than " __stringify(KRUSTVM_MAX_HIDDEN) " debug frames";
 	return NULL;
 }
 
@@ -140,6 +199,8 @@ const char * __init krustvm_describe_machine(struct krustvm_boot_info *info)
 		info->flags |= KRUSTVM_BOOT_SPECULATIVE_AT;
 	if (cpus_have_final_cap(ARM64_WORKAROUND_REPEAT_TLBI))
 		info->flags |= KRUSTVM_BOOT_REPEAT_TLBI;
+	if (no_mpam)
+		info->flags |= KRUSTVM_BOOT_NO_MPAM;
 	info->gicv = gicv;
 	krustvm_describe_spectre(&info->spectre);
 

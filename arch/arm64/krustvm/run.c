@@ -236,15 +236,15 @@ static int handle_memory(struct kvm_vcpu *vcpu)
 	struct krustvm_vm *vm = &vcpu->kvm->arch.krustvm;
 	unsigned long count = state->size >> PAGE_SHIFT;
 	gfn_t gfn = gpa_to_gfn(state->address);
-	int ret;
+	int ret = 0;
 
 	mutex_lock(&vm->lock);
-	if (!vm->guest || vm->guest->handle != state->entered)
-		ret = 0;
-	else if (state->reason == KRUSTVM_EXIT_FAULT)
-		ret = donate(vm->guest, gfn, count);
-	else
-		ret = krustvm_take_back(vm->guest, state->slot, gfn, count);
+	if (vm->guest && vm->guest->handle == state->entered) {
+		if (state->reason == KRUSTVM_EXIT_FAULT)
+			ret = donate(vm->guest, gfn, count);
+		else
+			krustvm_take_back(vm->guest, state->slot, gfn, count);
+	}
 	mutex_unlock(&vm->lock);
 	return ret ?: 1;
 }

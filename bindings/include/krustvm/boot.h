@@ -23,12 +23,13 @@ struct krustvm_image {
 
 #define KRUSTVM_MAX_CPUS	1024
 #define KRUSTVM_MAX_BANKS	256
-#define KRUSTVM_MAX_HIDDEN	256
+#define KRUSTVM_MAX_HIDDEN	1024
 
 #define KRUSTVM_BOOT_PSCI		0x1 /* PSCI 0.2 or later, through SMC */
 #define KRUSTVM_BOOT_GICV3		0x2
 #define KRUSTVM_BOOT_SPECULATIVE_AT	0x4
 #define KRUSTVM_BOOT_REPEAT_TLBI	0x8
+#define KRUSTVM_BOOT_NO_MPAM		0x10 /* the firmware traps EL2's accesses too */
 
 struct krustvm_range {
 	__u64 base;
@@ -78,6 +79,6 @@ struct krustvm_boot_info {
 
 _Static_assert(sizeof(struct krustvm_image) == 40, "image header layout");
 _Static_assert(__builtin_offsetof(struct krustvm_boot_info, mpidr) == 176, "boot info layout");
-_Static_assert(sizeof(struct krustvm_boot_info) == 16560, "boot info layout");
+_Static_assert(sizeof(struct krustvm_boot_info) == 28848, "boot info layout");
 
 #endif /* __KRUSTVM_BOOT_H */

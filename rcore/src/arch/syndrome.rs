@@ -16,6 +16,7 @@ pub mod class {
     pub const SVE: u64 = 0x19;
     pub const INSTRUCTION_ABORT: u64 = 0x20;
     pub const DATA_ABORT: u64 = 0x24;
+    pub const SERROR: u64 = 0x2f;
     /// Set in the class of an abort that is taken to the level that it came from.
     pub const SAME_LEVEL: u64 = 0x01;
 }
@@ -39,6 +40,13 @@ pub mod esr {
     pub const FSC_KIND: u64 = bits(5, 2);
     pub const FSC_TRANSLATION: u64 = 0b00_0100;
     pub const FSC_EXTERNAL: u64 = 0b01_0000;
+    // SErrors.
+    pub const IDS: u64 = 1 << 24;
+    pub const AET: u64 = bits(12, 10);
+    pub const AET_RESTARTABLE: u64 = 0b010;
+    pub const AET_CORRECTED: u64 = 0b110;
+    pub const DFSC: u64 = bits(5, 0);
+    pub const DFSC_ASYNCHRONOUS: u64 = 0b01_0001;
     // Calls.
     pub const IMM16: u64 = bits(15, 0);
     // WFI and WFE.
@@ -61,7 +69,7 @@ pub type Encoding = (u64, u64, u64, u64, u64);
 #[allow(missing_docs)]
 pub const ICC_SRE_EL1: Encoding = (3, 0, 12, 12, 5);
 
-/// The syndrome of a synchronous exception. The host never sees a guest's.
+/// The syndrome of an exception. The host never sees a guest's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Syndrome {
     /// `ESR_EL2`.
@@ -95,6 +103,13 @@ impl Syndrome {
         (self.esr & esr::FSC_KIND == esr::FSC_TRANSLATION).then_some(page | (self.far % PAGE_SIZE))
     }
 
+    /// Whether the RAS extension says that this SError has harmed nothing.
+    pub fn is_harmless_serror(&self) -> bool {
+        let described = !self.has(esr::IDS) && self.get(esr::DFSC) == esr::DFSC_ASYNCHRONOUS;
+        let harmless = matches!(self.get(esr::AET), esr::AET_RESTARTABLE | esr::AET_CORRECTED);
+        self.class() == class::SERROR && described && harmless
+    }
+
     /// The register that a trapped `MRS` or `MSR` names.
     pub fn encoding(&self) -> Encoding {
         let [op0, op1, crn, crm, op2] =
@@ -111,5 +126,5 @@ pub enum Trap {
     /// A physical IRQ or FIQ, which is the host's to handle.
     Interrupt,
     /// A physical SError.
-    SError,
+    SError(Syndrome),
 }

@@ -113,14 +113,18 @@ impl Guest<'_, '_> {
             let exit = match self.cpu.enter_guest(&mut self.state.registers) {
                 Trap::Synchronous(syndrome) => self.handle(&syndrome),
                 Trap::Interrupt => Some(Exit::Interrupt),
-                Trap::SError => Some(Exit::SError),
+                Trap::SError(error) if error.is_harmless_serror() => Some(Exit::Interrupt),
+                Trap::SError(_) => Some(Exit::SError),
             };
             if let Some(exit) = exit {
                 break exit;
             }
         };
         // An SError that the guest left behind would otherwise hit the host.
-        if self.cpu.take_serror() { Exit::SError } else { exit }
+        match self.cpu.take_serror() {
+            Some(error) if !error.is_harmless_serror() => Exit::SError,
+            _ => exit,
+        }
     }
 
     fn handle(&mut self, syndrome: &Syndrome) -> Option<Exit> {

@@ -4,7 +4,7 @@
 use super::gic::Gic;
 use super::registers::*;
 use super::tlb;
-use super::traps::{Traps, cptr};
+use super::traps::{self, Traps, cptr};
 use crate::abi;
 use crate::arch::field;
 use crate::arch::id::{dfr0, mmfr0, mmfr1, pfr0, pfr1};
@@ -17,21 +17,27 @@ const ICC_SRE_EL2_ENABLE: u64 = 1 << 3;
 pub(super) struct Features {
     pub amu: bool,
     pub fgt: bool,
+    pub fgt2: bool,
     pub hcx: bool,
     pub lor: bool,
+    pub mpam: bool,
     pub pmu: bool,
     pub ras: bool,
 }
 
 impl Features {
-    fn probe() -> Self {
+    fn probe(flags: u64) -> Self {
         let (pfr0, mmfr1) = (ID_AA64PFR0_EL1.get(), ID_AA64MMFR1_EL1.get());
         let pmu = field(ID_AA64DFR0_EL1.get(), dfr0::PMUVER);
+        let fgt = field(ID_AA64MMFR0_EL1.get(), mmfr0::FGT);
+        let mpam = pfr0 & pfr0::MPAM != 0 || ID_AA64PFR1_EL1.get() & pfr1::MPAM_FRAC != 0;
         Self {
             amu: pfr0 & pfr0::AMU != 0,
-            fgt: ID_AA64MMFR0_EL1.get() & mmfr0::FGT != 0,
+            fgt: fgt >= 1,
+            fgt2: fgt >= 2,
             hcx: mmfr1 & mmfr1::HCX != 0,
             lor: mmfr1 & mmfr1::LO != 0,
+            mpam: mpam && flags & abi::BOOT_NO_MPAM == 0,
             pmu: pmu != 0 && pmu != PMUVER_IMPLEMENTATION_DEFINED,
             ras: pfr0 & pfr0::RAS != 0,
         }
@@ -70,7 +76,7 @@ pub struct Cpu {
 impl Cpu {
     /// Notes how the kernel set this CPU up, and puts it under `host_stage2`.
     pub fn take_over(host_stage2: Stage2, flags: u64) -> Self {
-        let features = Features::probe();
+        let features = Features::probe(flags);
         let host_traps = Traps::host(&features);
         let enabled = |id: u64, trap: u64| id != 0 && host_traps.cptr & trap == 0;
         let pfr0 = ID_AA64PFR0_EL1.get();
@@ -107,15 +113,7 @@ impl Cpu {
         HSTR_EL2.set(0);
         // Guests read the physical count. So the host has no offset with which to turn time back.
         CNTVOFF_EL2.set(0);
-        if self.features.fgt {
-            // Zero keeps branch recording, which would follow the CPU into a guest, trapped.
-            HDFGRTR_EL2.set(0);
-            HDFGWTR_EL2.set(0);
-            HFGITR_EL2.set(0);
-            if self.features.amu {
-                HAFGRTR_EL2.set(0);
-            }
-        }
+        traps::set_constant(&self.features);
         tlb::select(self.host_stage2);
         self.host_traps.apply(&self.features);
         isb(SY);

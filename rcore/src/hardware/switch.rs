@@ -86,7 +86,7 @@ impl Cpu {
         match unsafe { rcore_enter_guest(registers) } {
             GUEST_SYNCHRONOUS => Trap::Synchronous(syndrome()),
             GUEST_INTERRUPT => Trap::Interrupt,
-            _ => Trap::SError,
+            _ => Trap::SError(syndrome()),
         }
     }
 
@@ -109,15 +109,14 @@ impl Cpu {
     }
 
     /// Waits for the guest's accesses and maintenance, and consumes any SError that they raised.
-    pub fn take_serror(&mut self) -> bool {
+    pub fn take_serror(&mut self) -> Option<Syndrome> {
         dsb(SY);
         isb(SY);
-        let pending = ISR_EL1.get() & ISR_A != 0;
-        if pending {
+        (ISR_EL1.get() & ISR_A != 0).then(|| {
             // SAFETY: the routine keeps to the C ABI and touches no memory.
             unsafe { rcore_consume_serror() };
-        }
-        pending
+            syndrome()
+        })
     }
 
     /// Saves the guest, and gives EL1 back to the host.

@@ -75,6 +75,43 @@ mod mdcr {
 
 const CNTHCTL_EL1PCTEN: u64 = 1 << 0;
 
+/// In `HDFGRTR2_EL2` and `HDFGWTR2_EL2`, these open the instruction counter, its filter and
+/// `PMUACR_EL1` to the host. `MDCR_EL2.TPM` traps them for a guest.
+const HDFG2_PMU: u64 = bits(4, 2);
+const HDFGWTR2_NPMZR_EL0: u64 = 1 << 21;
+const MPAM2_TRAPMPAM1EL1: u64 = 1 << 48;
+const MPAM2_TRAPMPAM0EL1: u64 = 1 << 49;
+const MPAMIDR_HAS_HCR: u64 = 1 << 17;
+
+/// Sets the controls that are the same for the host and for guests. A reset leaves them unknown.
+pub fn set_constant(features: &Features) {
+    if features.fgt {
+        // Zero keeps branch recording, which would follow the CPU into a guest, trapped.
+        HDFGRTR_EL2.set(0);
+        HDFGWTR_EL2.set(0);
+        HFGITR_EL2.set(0);
+        if features.amu {
+            HAFGRTR_EL2.set(0);
+        }
+    }
+    if features.fgt2 {
+        HDFGRTR2_EL2.set(HDFG2_PMU);
+        HDFGWTR2_EL2.set(HDFG2_PMU | HDFGWTR2_NPMZR_EL0);
+        HFGITR2_EL2.set(0);
+        HFGRTR2_EL2.set(0);
+        HFGWTR2_EL2.set(0);
+    }
+    if features.mpam {
+        // These are not switched, so everyone stays in the default partition.
+        MPAM0_EL1.set(0);
+        MPAM1_EL1.set(0);
+        MPAM2_EL2.set(MPAM2_TRAPMPAM0EL1 | MPAM2_TRAPMPAM1EL1);
+        if MPAMIDR_EL1.get() & MPAMIDR_HAS_HCR != 0 {
+            MPAMHCR_EL2.set(0);
+        }
+    }
+}
+
 /// The EL2 controls that differ between the host and a guest.
 #[derive(Clone, Copy)]
 pub struct Traps {

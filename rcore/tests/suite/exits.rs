@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 //! Each exit shows the host the least that it needs, and an answer changes only what was asked.
 
-use krustvm::arch::syndrome::Trap;
+use krustvm::arch::syndrome::{Syndrome, Trap};
 use krustvm::hardware::trap;
 
 use crate::rig::*;
@@ -37,8 +37,11 @@ fn every_exit() -> Vec<(Vec<Op>, abi::Exit)> {
         (psci(0x8400_0002, SECRET), exit(CpuOff)),
         (psci(0x8400_0008, SECRET), exit(SystemOff)),
         (psci(0x8400_0009, SECRET), exit(SystemReset)),
-        (vec![Op::Raise(Trap::SError)], exit(Serror)),
-        (vec![Op::LeaveSError, Op::Access(Access::store(MMIO).register(9))], exit(Serror)),
+        (vec![Op::Raise(Trap::SError(serror(0)))], exit(Serror)),
+        (
+            vec![Op::LeaveSError(serror(0)), Op::Access(Access::store(MMIO).register(9))],
+            exit(Serror),
+        ),
     ]
 }
 
@@ -100,15 +103,36 @@ fn wait_is_over_when_the_guest_runs_again_but_a_fault_repeats() {
     }
 }
 
+fn serror(iss: u64) -> Syndrome {
+    trap(0x2f, iss)
+}
+
+#[test]
+fn guest_outlives_only_the_serrors_that_ras_calls_corrected_or_restartable() {
+    let (asynchronous, implementation_defined) = (0x11, 1 << 24);
+    for severity in 0..8 {
+        for kind in [asynchronous, 0, asynchronous | implementation_defined] {
+            let error = serror(severity << 10 | kind);
+            let harmless = kind == asynchronous && [2, 6].contains(&severity);
+            let taken = (Op::Raise(Trap::SError(error)), ExitReason::Interrupt);
+            for (cause, otherwise) in [taken, (Op::LeaveSError(error), ExitReason::Wfi)] {
+                let rig = Rig::new();
+                let shown = rig.run(rig.launch(0).vcpu(0), &[cause, Op::Wfi]);
+                assert_eq!(shown, exit(if harmless { otherwise } else { ExitReason::Serror }));
+            }
+        }
+    }
+}
+
 #[test]
 fn hosts_serror_does_not_end_a_guest_and_a_guests_does_not_reach_the_host() {
     let rig = Rig::new();
     let vcpu = rig.launch(0).vcpu(0);
-    let take_serror = || rig.machine.processor(0, |cpu| std::mem::take(&mut cpu.serror));
-    rig.machine.processor(0, |cpu| cpu.serror = true);
+    let take_serror = || rig.machine.processor(0, |cpu| cpu.serror.take().is_some());
+    rig.machine.processor(0, |cpu| cpu.serror = Some(serror(0)));
     assert_eq!(rig.run(vcpu, &[Op::Wfi]), exit(ExitReason::Interrupt));
     assert!(take_serror());
-    assert_eq!(rig.run(vcpu, &[Op::LeaveSError, Op::Wfi]), exit(ExitReason::Serror));
+    assert_eq!(rig.run(vcpu, &[Op::LeaveSError(serror(0)), Op::Wfi]), exit(ExitReason::Serror));
     assert!(!take_serror());
     assert_eq!(rig.run(vcpu, &[Op::Wfi]), exit(ExitReason::CpuOff));
 }
