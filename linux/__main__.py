@@ -4,7 +4,7 @@
 import sys
 
 from linux import kernel, package, patch
-from tools.common import Error
+from tools.common import show_products
 
 
 def _make(target: str) -> dict[str, object]:
@@ -18,11 +18,4 @@ def _make(target: str) -> dict[str, object]:
     return places | {"Patched tree": built.tree, "Build folder": built.build}
 
 
-try:
-    results = _make(sys.argv[1])
-except (Error, OSError) as error:
-    sys.exit(f"error: {error}")
-except KeyboardInterrupt:
-    sys.exit(130)
-for label, place in results.items():
-    print(f"{label + ':':<14}{place}")
+show_products(lambda: _make(sys.argv[1]))

@@ -6,24 +6,49 @@ import selectors
 import subprocess
 import sys
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
 from tools.common import CROSS_COMPILE, Error, apt, rust
 from tools.common.process import die_with_parent, environment
 
 _TOOLS = ("make", "gcc", "libc6-dev", "flex", "bison", "bc", "perl", "libssl-dev")
+_OPTIONAL_TOOLS = {
+    "DEBUG_INFO_BTF": ("pahole", "libelf-dev", "zlib1g-dev"),
+    "IKHEADERS": ("cpio", "xz-utils"),
+}
+# CFI needs 16 or later, and Debian 12's default is 14.
+_LLVM = 19
+_LLVM_BIN = f"/usr/lib/llvm-{_LLVM}/bin"
 _QUIET_SECONDS = 20
 
 
 def install_tools() -> None:
     apt.need("the kernel's build tools", _TOOLS)
-    apt.need(f"{CROSS_COMPILE}gcc", ["gcc-aarch64-linux-gnu"])
+    apt.need_arm64_compiler()
 
 
-def make(tree: Path, build: Path, *arguments: str, quiet: bool = False) -> None:
+def install_tools_for(settings: Mapping[str, str]) -> None:
+    """Installs what only some configurations need."""
+    for option, packages in _OPTIONAL_TOOLS.items():
+        if settings.get(option) == "y":
+            apt.need(f"the tools for CONFIG_{option}", packages)
+
+
+def compiler(llvm: bool) -> str:
+    if not llvm:
+        return CROSS_COMPILE + "gcc"
+    apt.need("clang", [f"{package}-{_LLVM}" for package in ("clang", "lld", "llvm")])
+    return f"{_LLVM_BIN}/clang"
+
+
+def make(tree: Path, build: Path, *arguments: str, llvm: bool, quiet: bool) -> None:
     """Appends to BUILD/build.log. With `quiet`, warnings show only if make fails."""
     command = ["make", "-C", str(tree), f"-j{len(os.sched_getaffinity(0))}", f"O={build}"]
     command += ["ARCH=arm64", f"CROSS_COMPILE={CROSS_COMPILE}", f"RUST_BIN={rust.toolchain()}"]
+    env = environment(KBUILD_BUILD_USER="krustvm", KBUILD_BUILD_HOST="krustvm")
+    if llvm:
+        env |= {"LLVM": "1", "PATH": f"{_LLVM_BIN}:{env['PATH']}"}
     log_path = build / "build.log"
     progress, held = _Progress(), b""
     with (
@@ -31,7 +56,7 @@ def make(tree: Path, build: Path, *arguments: str, quiet: bool = False) -> None:
         selectors.DefaultSelector() as pipes,
         subprocess.Popen(
             [*command, *arguments],
-            env=environment(KBUILD_BUILD_USER="krustvm", KBUILD_BUILD_HOST="krustvm"),
+            env=env,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

@@ -1,9 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """Reads, merges and checks kernel configurations."""
 
+import codecs
+import gzip
 import re
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
+
+from tools.common import Error
 
 Settings = Mapping[str, str]
 
@@ -12,6 +17,24 @@ PART_OPTIONS = {"host": ("KRUSTVM", "VIRTUALIZATION", "KVM"), "guest": ("KRUSTVM
 
 _SETTING = re.compile(r"^(?:CONFIG_(\w+)=(.*?)|# CONFIG_(\w+) is not set)\s*$", re.MULTILINE)
 _DEFINITION = re.compile(r"^\s*(?:menu)?config\s+(\w+)", re.MULTILINE)
+_INCLUDE = re.compile(r"^# include (\S+\.config)[ \t]*$", re.MULTILINE)
+
+
+def read(path: Path, within: tuple[Path, ...] = ()) -> str:
+    """Gives a configuration's text, with each `# include NAME.config` replaced by that file's."""
+    if (path := path.resolve()) in within:
+        raise Error(f"the kernel configuration {path} includes itself")
+    if not path.is_file():
+        raise Error(f"the kernel configuration {path} is not a file")
+    data = path.read_bytes()
+    try:
+        # /proc/config.gz is where many users have theirs.
+        data = gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
+    except (OSError, EOFError, zlib.error) as error:
+        raise Error(f"the kernel configuration {path} is damaged: {error}") from None
+    encoding = "utf-16" if data.startswith((codecs.BOM_LE, codecs.BOM_BE)) else "utf-8-sig"
+    text = re.sub(r"\r\n?", "\n", data.decode(encoding, errors="replace"))
+    return _INCLUDE.sub(lambda line: read(path.parent / line[1], (*within, path)), text)
 
 
 def parse(text: str) -> dict[str, str]:

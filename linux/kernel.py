@@ -9,16 +9,25 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from linux import kbuild, kconfig, source, tree
-from tools.common import CHECKOUT, CROSS_COMPILE, Error, cache, rust, say, sync
+from tools.common import CHECKOUT, Error, cache, rust, say, sync
 from tools.common.process import output
 
-LAB_CONFIG = CHECKOUT / "linux/configs/lab.config"
-GUEST_CONFIG = CHECKOUT / "linux/configs/guest.config"
+CONFIGS = CHECKOUT / "linux/configs"
 _PI_DTB = "broadcom/bcm2711-rpi-4-b.dtb"
 
 
 def _env_path(name: str) -> Path | None:
     return Path(value).expanduser() if (value := os.environ.get(name)) else None
+
+
+def _config(default: str) -> Path:
+    return _env_path("KRUSTVM_CONFIG") or CONFIGS / f"{default}.config"
+
+
+def _wants_llvm() -> bool:
+    if (value := os.environ.get("KRUSTVM_LLVM", "")) not in ("", "1"):
+        raise Error(f"LLVM={value} is not known; LLVM=1 builds with clang")
+    return bool(value)
 
 
 @dataclass(frozen=True)
@@ -27,13 +36,20 @@ class Spec:
 
     version: str = field(default_factory=lambda: os.environ.get("KRUSTVM_LINUX") or "6.1")
     src: Path | None = field(default_factory=lambda: _env_path("KRUSTVM_LINUX_SRC"))
-    config: Path = field(default_factory=lambda: _env_path("KRUSTVM_CONFIG") or LAB_CONFIG)
+    config: Path = field(default_factory=lambda: _config("lab"))
     # Which of KrustVM's changes the tree has: both, only the guest's, or none.
     parts: tuple[str, ...] = ("host", "guest")
+    llvm: bool = field(default_factory=_wants_llvm)
+    # Kbuild's targets for the modules. A distribution's whole set takes hours.
+    modules: tuple[str, ...] = ("modules",)
 
     @classmethod
     def guest(cls) -> "Spec":
-        return cls(config=_env_path("KRUSTVM_CONFIG") or GUEST_CONFIG, parts=("guest",))
+        return cls(config=_config("guest"), parts=("guest",))
+
+    @classmethod
+    def host(cls) -> "Spec":
+        return cls(config=_config("host"))
 
     def pristine(self) -> source.Source:
         return source.local(self.src) if self.src else source.debian(self.version)
@@ -43,6 +59,7 @@ class Spec:
 class Kernel:
     tree: Path
     build: Path
+    llvm: bool = False
 
     @property
     def image(self) -> Path:
@@ -53,37 +70,41 @@ class Kernel:
     def pi_dtb(self) -> Path:
         return self.build / "arch/arm64/boot/dts" / _PI_DTB
 
+    @property
+    def release(self) -> str:
+        return (self.build / "include/config/kernel.release").read_text().strip()
+
     def config(self) -> dict[str, str]:
         return kconfig.parse((self.build / ".config").read_text())
 
     def make(self, *arguments: str, quiet: bool = False) -> None:
-        kbuild.make(self.tree, self.build, *arguments, quiet=quiet)
+        kbuild.make(self.tree, self.build, *arguments, llvm=self.llvm, quiet=quiet)
 
 
 @functools.cache
 def build(spec: Spec) -> Kernel:
     """Gives an up-to-date kernel. A process checks each spec only once."""
     config = spec.config.resolve()
-    if not config.is_file():
-        raise Error(f"the kernel configuration {config} is not a file")
-    config_text = config.read_text(errors="replace")
+    config_text = kconfig.read(config)
     if not kconfig.parse(config_text):
         raise Error(f"{config} is not a kernel configuration: it sets no CONFIG_ option")
     pristine = spec.pristine()
     changes = tree.changes(CHECKOUT, pristine.path, spec.parts)
     kbuild.install_tools()
     compilers = [
-        output(c, "--version") for c in (CROSS_COMPILE + "gcc", rust.toolchain() / "rustc")
+        output(c, "--version") for c in (kbuild.compiler(spec.llvm), rust.toolchain() / "rustc")
     ]
+    kbuild.install_tools_for(kconfig.parse(config_text))
     common = (pristine.revision, config_text, *compilers)
     kconfigs = {name: file for name, file in changes.items() if "Kconfig" in name}
     config_key = cache.digest(*common, sync.content_digest(kconfigs))
-    build_key = cache.digest(*common, sync.content_digest(changes))
+    build_key = cache.digest(*common, sync.content_digest(changes), *spec.modules)
 
     with cache.locked(pristine.name) as folder:
         suffix = "" if "host" in spec.parts else "-guest" if spec.parts else "-plain"
         source_tree = folder / f"tree{suffix}" if spec.parts else pristine.path
-        kernel = Kernel(source_tree, folder / (_build_name(config) + suffix))
+        name = _build_name(config) + suffix + "-llvm" * spec.llvm
+        kernel = Kernel(source_tree, folder / name, spec.llvm)
         kernel.build.mkdir(exist_ok=True)
         # Builds share the tree, so another one may have moved it on.
         patched, built = folder / f"tree{suffix}.stamp", kernel.build / "built.stamp"
@@ -102,14 +123,14 @@ def build(spec: Spec) -> Kernel:
             configured.unlink(missing_ok=True)
             _configure(kernel, config, config_text, spec.parts)
             configured.write_text(config_key)
-        _compile(kernel)
+        _compile(kernel, spec.modules)
         built.write_text(build_key)
         return kernel
 
 
 def _build_name(config: Path) -> str:
-    if config in (LAB_CONFIG, GUEST_CONFIG):
-        return "build-lab" if config == LAB_CONFIG else "build"
+    if config.parent == CONFIGS:
+        return f"build-{config.stem}"
     place = config.relative_to(CHECKOUT) if config.is_relative_to(CHECKOUT) else config
     return f"build-{cache.digest(str(place))}"
 
@@ -127,8 +148,9 @@ def _configure(kernel: Kernel, config: Path, text: str, parts: tuple[str, ...]) 
     (kernel.build / ".config").write_text(kconfig.render(settings))
     kernel.make("olddefconfig", quiet=True)
     dropped = kconfig.dropped(wanted, kernel.config())
-    if dropped and config in (LAB_CONFIG, GUEST_CONFIG):
-        # These two serve several versions, so they name options that some lack.
+    is_the_projects = config.parent == CONFIGS
+    if dropped and is_the_projects:
+        # These serve several versions, so they name options that some lack.
         known = kconfig.defined(kernel.tree)
         dropped = {name: value for name, value in dropped.items() if name in known}
     if dropped:
@@ -137,16 +159,17 @@ def _configure(kernel: Kernel, config: Path, text: str, parts: tuple[str, ...]) 
         reasons = re.findall(r"(?m)^# (KrustVM needs .*)", (kernel.build / ".config").read_text())
         message = "\n".join([message, *reasons])
         lost = [name for name, value in dropped.items() if value != "n"]
-        if ours.intersection(lost) or (lost and config in (LAB_CONFIG, GUEST_CONFIG)):
+        if ours.intersection(lost) or (lost and is_the_projects):
             raise Error(message)
         say(f"warning: {message}")
 
 
-def _compile(kernel: Kernel) -> None:
+def _compile(kernel: Kernel, modules: tuple[str, ...]) -> None:
     say(f"Building in {kernel.build}")
     settings = kernel.config()
-    optional = {"MODULES": "modules", "ARCH_BCM2835": _PI_DTB}
-    kernel.make("Image", *(goal for name, goal in optional.items() if settings.get(name) == "y"))
+    optional = {"MODULES": modules, "ARCH_BCM2835": (_PI_DTB,)}
+    goals = [goal for name in optional if settings.get(name) == "y" for goal in optional[name]]
+    kernel.make("Image", *goals)
     fresh = kernel.image.with_suffix(".new")
     shutil.copyfile(kernel.build / "arch/arm64/boot/Image", fresh)
     fresh.replace(kernel.image)

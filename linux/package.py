@@ -44,7 +44,7 @@ def build(kernel: Kernel) -> Products:
                     unwanted.unlink()
 
     place = kernel.build.parent
-    release = (kernel.build / "include/config/kernel.release").read_text().strip()
+    release = kernel.release
     has_modules = kernel.config().get("MODULES") == "y"
     key = (kernel.build / "built.stamp").read_text()
     folder = cache.made_once(f"{place.name}/{kernel.build.name}-package", key, make)

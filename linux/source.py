@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from tools.common import Error, apt, cache, say, sync
+from tools.common import Error, apt, bootstrap, cache, say, sync
 from tools.common.process import output
 
 VERSIONS = ("6.1", "6.12")
@@ -29,13 +29,24 @@ def debian(version: str) -> Source:
     if version not in VERSIONS:
         raise Error(f"Debian has Linux {' and '.join(VERSIONS)}, not {version}; use LINUX_SRC")
     package = f"linux-source-{version}"
-    apt.need(f"the source of Linux {version}", [package, "xz-utils"])
-    revision = f"{package} {apt.version(package)}"
+    tarball = f"usr/src/{package}.tar.xz"
+
+    def fetch(folder: Path) -> None:
+        say(f"Fetching Debian's {package}")
+        bootstrap.extract([package], folder / "root", alone=True)
+
+    apt.need("xz", ["xz-utils"])
+    if apt.is_debian_12():
+        apt.need(f"the source of Linux {version}", [package])
+        root, revision = Path("/"), f"{package} {apt.version(package)}"
+    else:
+        root = cache.made_once(f"packages/{package}", apt.SUITE, fetch) / "root"
+        revision = f"{package} {(root / tarball).stat().st_mtime:.0f}"
 
     def unpack(folder: Path) -> None:
         say(f"Unpacking {revision}")
-        tarball = f"/usr/src/{package}.tar.xz"
-        output("tar", "-xf", tarball, "--strip-components=1", "--no-same-owner", "-C", folder)
+        options = ("--strip-components=1", "--no-same-owner")
+        output("tar", "-xf", root / tarball, *options, "-C", folder)
 
     return Source(cache.made_once(package, revision, unpack), f"linux-{version}", revision)
 

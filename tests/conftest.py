@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from linux.kernel import Kernel, Spec, build
+from tests.harness import summary
 from tools.common import Error, apt
 
 # By test, so that one which passes and then fails in its teardown counts once, as failed.
@@ -69,6 +70,5 @@ def pytest_unconfigure(config: pytest.Config) -> None:
         return
     count = Counter(_outcomes.values())
     # A run that was cut short, or that selected nothing, must not read as a clean one.
-    failed = count["failed"] or int(config.stash[_exit_status] != 0)
-    skipped = f", {count['skipped']} skipped" if count["skipped"] else ""
-    print(f"{count['passed']} passed, {failed} failed{skipped}")
+    count["failed"] = count["failed"] or int(config.stash[_exit_status] != 0)
+    print(summary(count))

@@ -24,11 +24,12 @@ TIMEOUT = 300
 slow = pytest.mark.slow("e2e")
 
 
-def boot(*, files=(), memory="1G", **options):
+def boot(*, files=(), guest_files=(), memory="1G", **options):
     """A host for a `with` block."""
     names = ("kexec", "pageout", "peek", "unlike_qemu")
     programs = {f"/bin/{name}": c_program(PROGRAMS / f"{name}.c") for name in names}
-    guest_files = {"/bin/pages": c_program(PROGRAMS / "pages.c"), **secrets.guest_files()}
+    pages = {"/bin/pages": c_program(PROGRAMS / "pages.c")}
+    guest_files = pages | secrets.guest_files() | dict(guest_files)
     files = programs | dict(files)
     return Host(
         Options(files=files, guest_files=guest_files, memory=memory, timeout=TIMEOUT, **options)

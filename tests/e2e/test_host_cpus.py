@@ -27,8 +27,8 @@ def assert_every_cpu_is_under_rcore(host, pages):
         assert host.run(f"taskset -c {cpu} peek load {RAM} {pages.take().offset}").status == 135
 
 
-def write_dtb_with_idle_states(dtb, board, depth):
-    put = functools.partial(put_in_dtb, dump_dtb(dtb, board=board, memory="1G"))
+def write_dtb_with_idle_states(dtb, **machine):
+    put = functools.partial(put_in_dtb, dump_dtb(dtb, memory="1G", **machine))
     put("/cpus/idle-states", "entry-method", "s", "psci")
     for rank, (name, parameter) in enumerate(IDLE_STATES.items(), 1):
         node = f"/cpus/idle-states/{name}"
@@ -38,7 +38,7 @@ def write_dtb_with_idle_states(dtb, board, depth):
         for time in ("entry-latency-us", "exit-latency-us", "min-residency-us"):
             put(node, time, "u", 10 * rank)
     for cpu in (0, 1):
-        put(f"/cpus/cpu@{cpu}", "cpu-idle-states", "u", *range(1, depth + 1))
+        put(f"/cpus/cpu@{cpu}", "cpu-idle-states", "u", 1, 2)
 
 
 @slow
@@ -55,14 +55,15 @@ def test_cpu_that_comes_back_online_is_under_rcore(kernel, board):
 
 
 @with_dtc
-@pytest.mark.parametrize(("board", "depth"), [("gicv3", 1), ("gicv2", 2)])
-def test_cpu_that_has_been_in_deep_idle_is_under_rcore(kernel, board, depth, tmp_path):
-    """QEMU never wakes a CPU whose GICv3 interface Linux has turned off, under mainline too."""
-    write_dtb_with_idle_states(tmp_path / "dtb", board, depth)
-    with boot(board=board, dtb=tmp_path / "dtb") as host, shared_guest(host) as guest:
+@pytest.mark.parametrize("board", ["gicv3", "gicv2"])
+def test_cpu_that_has_been_in_deep_idle_is_under_rcore(kernel, board, tmp_path):
+    # With one security state, Linux turns a GICv3's interface off, and QEMU never wakes that CPU.
+    machine = {"board": board, "secure": board == "gicv3"}
+    write_dtb_with_idle_states(tmp_path / "dtb", **machine)
+    with boot(dtb=tmp_path / "dtb", **machine) as host, shared_guest(host) as guest:
         pages = Pages(guest)
         # QEMU's firmware returns from a power-down, which Linux counts as rejected.
-        for state, counter in [(2, "rejected"), (1, "usage")][-depth:]:
+        for state, counter in [(2, "rejected"), (1, "usage")]:
             folders = f"{CPUS}/cpu[01]/cpuidle/state{state}"
 
             def entries(files=f"{folders}/{counter}"):

@@ -45,8 +45,8 @@ def refused_launch(host, **options):
 
 
 def test_locked_memory_limit_is_met_at_the_launch(host):
-    assert refused_launch(host, user="user") == (
-        "locking 262144 KiB of protected RAM would pass the 8192 KiB limit; raise it with ulimit -l"
+    assert refused_launch(host, user="user", prefix="ulimit -l 64;") == (
+        "locking 262144 KiB of protected RAM would pass the 64 KiB limit; raise it with ulimit -l"
     )
 
 

@@ -3,11 +3,12 @@
 
 import re
 import subprocess
+from dataclasses import replace
 
 import pytest
 
 from linux import kconfig, tree
-from linux.kernel import Kernel, Spec
+from linux.kernel import Spec
 from linux.tree import KRUSTVM_DIR
 from tests.e2e.rig import boot, sh, slow, status, vm_of
 from tools.common import CHECKOUT, CROSS_COMPILE, cache
@@ -63,7 +64,7 @@ def test_plain_make_rebuilds_rcore_when_a_rust_file_changes(kernel):
 
 @pytest.mark.slow("builds")
 def test_with_both_options_off_every_hook_compiles_to_nothing(kernel, tmp_path):
-    off = Kernel(kernel.tree, tmp_path)
+    off = replace(kernel, build=tmp_path)
     settings = kernel.config() | {"KRUSTVM": "n", "KRUSTVM_GUEST": "n"}
     (tmp_path / ".config").write_text(kconfig.render(settings))
     spec = Spec()

@@ -8,6 +8,7 @@ import shlex
 from pathlib import Path
 from typing import NamedTuple
 
+from tests.e2e.rig import MIB, RAM_BASE
 from tests.harness import modules
 from tools.common import CHECKOUT
 from tools.demo import secrets
@@ -15,10 +16,7 @@ from tools.lab import Host, Options
 from tools.lab.programs import c_program
 
 HERE = Path(__file__).parent
-RAM_BASE = 0x4000_0000
 HOST_RAM = (RAM_BASE, RAM_BASE + (2 << 30))
-MIB = 1 << 20
-PAGE = 4096
 # The last argument of the puppet's "create".
 WITH_GICV3, WITH_EXTENSIONS, WITH_HUGE_PAGES = 1, 2, 4
 

@@ -6,15 +6,13 @@ from itertools import chain
 
 import pytest
 
+from tests.e2e.rig import MIB, PAGE, RAM_BASE
 from tests.hostile import a64
 from tests.hostile.rig import (
     CALLS,
     ERRORS,
     HOST_RAM,
-    MIB,
     NOT_SUPPORTED,
-    PAGE,
-    RAM_BASE,
     free_resources,
     hostile,
     hostile_all,

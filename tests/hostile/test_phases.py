@@ -6,8 +6,9 @@ import itertools
 
 import pytest
 
+from tests.e2e.rig import MIB, PAGE, RAM_BASE
 from tests.hostile import a64
-from tests.hostile.rig import MIB, PAGE, RAM_BASE, free_resources
+from tests.hostile.rig import free_resources
 
 KVM_EXIT_SYSTEM_EVENT, SHUTDOWN, RESET = 24, 1, 2
 KVM_MEM_READONLY = 2

@@ -2,11 +2,12 @@
 """`make patch`, and configurations that cannot work."""
 
 import shutil
+from dataclasses import replace
 
 import pytest
 
 from linux import kconfig, patch, tree
-from linux.kernel import Kernel, Spec
+from linux.kernel import Spec
 from tools.common import CHECKOUT, apt, sync
 from tools.common.process import output
 
@@ -31,7 +32,7 @@ def test_kconfig_refuses_what_cannot_work_and_says_why(kernel, tmp_path, choice)
     big = choice == "CPU_BIG_ENDIAN"
     wanted = {"CPU_LITTLE_ENDIAN" if big else "ARM64_4K_PAGES": "n", choice: "y"}
     (tmp_path / ".config").write_text(kconfig.render(kconfig.merge(kernel.config(), wanted)))
-    other = Kernel(kernel.tree, tmp_path)
+    other = replace(kernel, build=tmp_path)
     other.make("olddefconfig", quiet=True)
     if choice not in other.config() and big:
         pytest.skip("this kernel cannot be big-endian")

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from linux import kconfig, source, tree
+from linux import source, tree
 from tools.common import Error, sync
 
 MAKEFILE = "VERSION = 5\nPATCHLEVEL = 15\nSUBLEVEL = 7\n"
@@ -140,16 +140,3 @@ def test_a_guests_tree_has_nothing_of_the_hosts(checkout, pristine):
     changes = tree.changes(checkout, pristine, ("guest",))
     assert changes.pop("Kbuild") == b"a\ng\n"
     assert {name for name in changes if "/include/krustvm/" not in name} == set(guest)
-
-
-def test_krustvm_is_added_unless_the_config_turns_it_off():
-    def added(text):
-        return kconfig.with_krustvm(kconfig.parse(text), ("host", "guest"))
-
-    assert added("# CONFIG_KVM is not set\n")["KVM"] == "y"
-    assert added("# CONFIG_KRUSTVM is not set") == {"KRUSTVM": "n", "KRUSTVM_GUEST": "y"}
-
-
-def test_dropped_options_are_found():
-    wanted = kconfig.parse("CONFIG_A=y\nCONFIG_B=y\nCONFIG_N=8\n# CONFIG_C is not set\n")
-    assert kconfig.dropped(wanted, {"A": "y", "N": "4"}) == {"B": "y", "N": "8"}

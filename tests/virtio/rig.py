@@ -131,7 +131,7 @@ def came_back(host):
     return host.run("cmp /tmp/data /tmp/back").status == 0
 
 
-def counters(guest):
+def driver_counts(guest):
     """The guest driver's own counts."""
     lines = sh(guest, "cd /sys/kernel/krustvm_guest; grep . *").split()
     return {name: int(value) for name, value in (line.split(":") for line in lines)}
@@ -144,7 +144,7 @@ def settled(guest, *, starved=False):
     """
 
     def probe():
-        now = counters(guest)
+        now = driver_counts(guest)
         rest = now["pool_pages"] + now["coherent_pages"] + starved * now["in_place_pages"]
         return vm_of(guest)["granted_pages"] == rest and now
 

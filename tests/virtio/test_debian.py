@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.e2e.rig import eventually, sh, status
-from tests.virtio.manual import commands
+from tests.harness.manual import commands
 from tools.common import CHECKOUT
 from tools.common.process import environment
 from tools.lab import Host, Options, debian, disk

@@ -13,7 +13,7 @@ from tests.virtio.rig import (
     came_back,
     checksum,
     connect,
-    counters,
+    driver_counts,
     io_host,
     on_both_vcpus,
     prepare_devices,
@@ -81,9 +81,9 @@ def test_network_on_a_tap(guest):
 @slow
 def test_steady_traffic_makes_no_call_per_packet(guest):
     def calls_for_1000_packets():
-        before = counters(guest)["calls"]
+        before = driver_counts(guest)["calls"]
         assert " 0% packet loss" in sh(guest.host, f"ping -q -A -c 500 -s 1400 {GUEST_IP}")
-        return counters(guest)["calls"] - before
+        return driver_counts(guest)["calls"] - before
 
     eventually(lambda: calls_for_1000_packets() < 10, "the pool to reach its size")
 

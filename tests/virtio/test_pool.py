@@ -11,7 +11,7 @@ from tests.virtio.rig import (
     came_back,
     checksum,
     connect,
-    counters,
+    driver_counts,
     on_both_vcpus,
     prepare_devices,
     serve_data,
@@ -56,7 +56,7 @@ def test_io_waits_while_the_pool_cannot_grow(host, bus):
         fail_growth(guest, 100)
         for name, job in JOBS.items():
             guest.run(f"(set -e; {job.strip()}; touch /tmp/done-{name}) >/tmp/log-{name} 2>&1 &")
-        eventually(lambda: counters(guest)["pool_misses"] > 200, "I/O to find the pool empty")
+        eventually(lambda: driver_counts(guest)["pool_misses"] > 200, "I/O to find the pool empty")
         assert guest.run("test -e /tmp/done-blk").status == 1
 
         # Some growth still fails, so that chains fail at every length.
@@ -85,7 +85,7 @@ def test_network_goes_on_with_the_pool_that_it_has(host):
         # The guest has never sent packets of the first two sizes.
         for size in (100, 600, 1400):
             assert " 0% packet loss" in sh(host, f"ping -q -A -w 60 -c 200 -s {size} {GUEST_IP}")
-        assert counters(guest)["pool_misses"] > 0
+        assert driver_counts(guest)["pool_misses"] > 0
 
 
 @slow

@@ -9,7 +9,7 @@ import pytest
 
 from tests.e2e.rig import PAGE, eventually, physical_addresses, sh, vm_of
 from tests.hostile.rig import hostile, hostile_all
-from tests.virtio.rig import HOST_RAM, Bus, counters, io_host, settled, slow
+from tests.virtio.rig import HOST_RAM, Bus, driver_counts, io_host, settled, slow
 from tools.demo.secrets import complement
 from tools.lab.guest import Guest
 
@@ -49,7 +49,7 @@ def test_host_sees_each_kind_of_buffer_and_no_byte_beside_it(host):
     with Guest(host) as guest:
         load_canary(guest)
         places = step(guest, "map")
-        assert counters(guest)["in_place_pages"] == 3 * (32 + 20 * 16)
+        assert driver_counts(guest)["in_place_pages"] == 3 * (32 + 20 * 16)
 
         reads = hostile_all(host, [("read", place) for place in places])
         contents = [PAYLOAD] * KINDS + [0] * KINDS + [PAYLOAD] * KINDS + [0]
@@ -92,7 +92,7 @@ def test_a_rewritten_ring_neither_opens_nor_overwrites_other_memory(host, packed
         load_canary(guest)
         places = step(guest, "map")
         hostile_all(host, [("write", place, ANSWER) for place in places])
-        in_place = counters(guest)["in_place_pages"]
+        in_place = driver_counts(guest)["in_place_pages"]
         victim = int(sh(guest, "cut -d, -f7 /sys/module/canary/parameters/shown")) - PAGE
         queue = "/machine/peripheral/vda/virtio-backend 0"
         ring = re.search(r"desc: +(0x\w+)", guest.monitor(f"info virtio-queue-status {queue}"))
@@ -108,7 +108,7 @@ def test_a_rewritten_ring_neither_opens_nor_overwrites_other_memory(host, packed
         assert {row[0] for row in hostile_all(host, words)} == {0}
         eventually(lambda: guest.run("pidof dd").status, "the read to end")
 
-        assert counters(guest)["in_place_pages"] == in_place
+        assert driver_counts(guest)["in_place_pages"] == in_place
         assert canaries_found(host) == 0
         step(guest, "unmap")
         settled(guest)

@@ -7,7 +7,7 @@ import pytest
 
 from linux.kernel import Spec, build
 from tests.e2e.rig import MIB, PAGE, Log, eventually, resources, sh, vm_of
-from tests.virtio.manual import commands
+from tests.harness.manual import commands
 from tests.virtio.rig import (
     FETCH_AND_RETURN,
     HERE,

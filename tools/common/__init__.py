@@ -2,6 +2,7 @@
 """What the kernel build, the lab and the tests share."""
 
 import sys
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[2]
@@ -15,3 +16,15 @@ class Error(Exception):
 def say(message: str) -> None:
     """Reports progress on stderr, because stdout belongs to the command in the lab."""
     print(message, file=sys.stderr, flush=True)
+
+
+def show_products(make: Callable[[], Mapping[str, object]]) -> None:
+    """Runs a make target, and prints where its products are or why it failed."""
+    try:
+        products = make()
+    except (Error, OSError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+    for label, place in products.items():
+        print(f"{label + ':':<14}{place}")

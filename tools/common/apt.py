@@ -1,27 +1,34 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""Installs Debian packages on this machine, and unpacks arm64 ones for the lab."""
+"""Installs the packages that a step lacks, on Debian and on its relatives."""
 
 import os
+import platform
 import re
-import shlex
 import shutil
 import subprocess
 from collections.abc import Iterable
-from pathlib import Path
 
-from tools.common import Error, cache, say
+from tools.common import CROSS_COMPILE, Error, cache, say
 from tools.common.process import output
 
 SUITE = "bookworm"
+KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 _BACKPORTS = f"{SUITE}-backports"
 _BACKPORTS_LIST = "/etc/apt/sources.list.d/krustvm-backports.list"
-_KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
+
+
+def is_debian_12() -> bool:
+    return platform.freedesktop_os_release().get("VERSION_CODENAME") == SUITE
+
+
+def is_arm64() -> bool:
+    return platform.machine() == "aarch64"
 
 
 def version(package: str) -> str | None:
     """Gives the installed version of a package."""
     if not shutil.which("dpkg-query"):
-        raise Error(f"{package} is needed, and packages can be checked only on Debian")
+        raise Error(f"{package} is needed, and packages can be checked only on Debian or Ubuntu")
     query = ["dpkg-query", "-W", "-f", "${db:Status-Status} ${Version}\n", package]
     listed = subprocess.run(query, capture_output=True, text=True, check=False).stdout
     found = re.search(r"^installed (\S+)", listed, re.MULTILINE)
@@ -34,62 +41,40 @@ def need(purpose: str, packages: Iterable[str]) -> None:
         _install(purpose, missing, backports=False)
 
 
-def need_backport(purpose: str, packages: list[str], oldest: str) -> None:
-    """Takes `packages` from backports, unless the first is installed and new enough."""
-    installed = version(packages[0])
-    compare = ["dpkg", "--compare-versions", installed or "", "ge", oldest]
-    if subprocess.run(compare, check=False).returncode:
-        _install(purpose, packages, backports=True)
+def need_arm64_compiler() -> None:
+    """On arm64, the native compiler answers to the cross compiler's name too."""
+    cross = ["gcc-aarch64-linux-gnu", "libc6-dev-arm64-cross"]
+    need(f"{CROSS_COMPILE}gcc", ["gcc", "libc6-dev"] if is_arm64() else cross)
 
 
-def extract_arm64(packages: Iterable[str], target: Path) -> None:
-    """Unpacks arm64 packages and their dependencies. It needs no root and runs none of them."""
-    mode = "root" if os.geteuid() == 0 else "chrootless"
-    _bootstrap(packages, target, "--variant=extract", f"--mode={mode}")
+def need_recent(purpose: str, packages: list[str], oldest: str) -> None:
+    """As `need`, but the first must be version `oldest` or later. Debian 12 has it in backports."""
+
+    def is_recent() -> bool:
+        compare = ["dpkg", "--compare-versions", version(packages[0]) or "", "ge", oldest]
+        return not subprocess.run(compare, check=False).returncode
+
+    if not is_recent():
+        _install(purpose, packages, backports=is_debian_12())
+        if not is_recent():
+            found = f"{packages[0]} {version(packages[0])}"
+            raise Error(f"{purpose} is needed, and this system has only {found}")
 
 
-def install_arm64(packages: Iterable[str], target: Path, script: str) -> None:
-    """Installs an arm64 Debian system in `target`, and runs shell text there. It needs root."""
-    if os.geteuid() != 0:
-        raise Error("installing an arm64 system in a folder needs root")
-    need("a way to run arm64 programs", ["arch-test", "binfmt-support", "qemu-user-static"])
-    if subprocess.run(["arch-test", "arm64"], capture_output=True, check=False).returncode:
-        # Without systemd, nothing has registered the emulator yet.
-        output("update-binfmts", "--enable", "qemu-aarch64")
-    hook = f'--customize-hook=chroot "$1" sh -ec {shlex.quote(script)}'
-    _bootstrap(packages, target, "--variant=apt", "--mode=root", hook)
-
-
-def _bootstrap(packages: Iterable[str], target: Path, *options: str) -> None:
-    need("mmdebstrap", ["mmdebstrap", "debian-archive-keyring"])
-    if not _mirror(SUITE):
-        _as_root("apt's package lists", "apt-get", "update")
-    security = f"{SUITE}-security"
-    proxies = output("apt-config", "dump", "Acquire::http::Proxy", "Acquire::https::Proxy")
-    output(
-        "mmdebstrap",
-        *options,
-        "--arch=arm64",
-        "--include=" + ",".join(packages),
-        *(f"--aptopt={line}" for line in proxies.splitlines()),
-        SUITE,
-        target,
-        _source(SUITE, SUITE),
-        *([_source(security, security)] if _mirror(security) else []),
-    )
-
-
-def _mirror(suite: str) -> str | None:
+def mirror(suite: str) -> str | None:
+    """Gives the place from which apt takes `suite`, if it does."""
     select = ["Created-By: Packages", "Component: main", f"Codename: {suite}"]
     found = output("apt-get", "indextargets", "--format", "$(REPO_URI)", *select).split()
     return found[0] if found else None
 
 
-def _source(suite: str, beside: str) -> str:
+def source(suite: str, beside: str, components: str = "main") -> str:
     """Gives a sources.list line for `suite`, on the mirror that apt uses for `beside`."""
-    if not (mirror := _mirror(beside)):
-        raise Error(f"apt has no source for Debian 12 ({beside}), which the lab is made from")
-    return f"deb [signed-by={_KEYRING}] {mirror} {suite} main"
+    if not mirror(beside):
+        _as_root("apt's package lists", "apt-get", "update")
+    if not (found := mirror(beside)):
+        raise Error(f"apt has no source for Debian 12 ({beside})")
+    return f"deb [signed-by={KEYRING}] {found} {suite} {components}"
 
 
 def _install(purpose: str, packages: list[str], *, backports: bool) -> None:
@@ -97,9 +82,9 @@ def _install(purpose: str, packages: list[str], *, backports: bool) -> None:
     with cache.locked("apt"):
         say(f"Installing {what}")
         _as_root(what, "apt-get", "update")
-        if backports and not _mirror(_BACKPORTS):
+        if backports and not mirror(_BACKPORTS):
             say(f"Adding {_BACKPORTS_LIST}")
-            line = _source(_BACKPORTS, SUITE)
+            line = source(_BACKPORTS, SUITE)
             _as_root(what, "sh", "-c", 'echo "$1" >"$2"', "sh", line, _BACKPORTS_LIST)
             _as_root(what, "apt-get", "update")
         install = ["apt-get", "install", "-y", "--no-install-recommends", "--no-remove"]

@@ -18,7 +18,9 @@ _MAKE_STATE = ("MAKEFLAGS", "MAKELEVEL", "MAKEOVERRIDES", "MFLAGS")
 
 
 def environment(**extra: str) -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name not in _MAKE_STATE} | extra
+    kept = {name: value for name, value in os.environ.items() if name not in _MAKE_STATE}
+    # Debian gives only root the folder of depmod and of the tools for disk images.
+    return kept | {"PATH": f"{os.environ.get('PATH', os.defpath)}:/usr/sbin"} | extra
 
 
 def output(*command: str | Path, env: Mapping[str, str] | None = None) -> str:

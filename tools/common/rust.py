@@ -1,23 +1,35 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """The Rust toolchain."""
 
+import functools
 import os
+import subprocess
 from pathlib import Path
 
-from tools.common import apt
+from tools.common import CHECKOUT, Error, apt
 from tools.common.process import environment
 
 _PACKAGES = ("rustc-web", "cargo-web", "rust-web-src", "rust-web-clippy", "rustfmt-web")
 
 
+@functools.cache
 def toolchain() -> Path:
-    """Gives the folder of cargo and rustc: $RUST_BIN, or Debian's, which has the library source."""
+    """Gives the folder of cargo and rustc: $RUST_BIN, the user's own if it serves, or Debian's."""
     apt.need("cargo's linker and certificates", ["gcc", "libc6-dev", "ca-certificates"])
     apt.need("bindgen's C parser", ["libclang-dev"])
-    if chosen := os.environ.get("RUST_BIN"):
-        return Path(chosen).resolve()
-    apt.need("Rust", _PACKAGES)
-    return Path("/usr/bin")
+    chosen = [Path(folder).resolve()] if (folder := os.environ.get("RUST_BIN")) else []
+    found = _find(*chosen)
+    if not chosen and apt.is_debian_12() and found.stdout in ("", "/usr/bin\n"):
+        apt.need("Rust", _PACKAGES)
+        found = _find()
+    if found.returncode:
+        raise Error(found.stderr.strip())
+    return Path(found.stdout.removesuffix("\n"))
+
+
+def _find(*folder: Path) -> subprocess.CompletedProcess[str]:
+    command = ("sh", CHECKOUT / "rcore/find_rust.sh", *folder)
+    return subprocess.run(command, capture_output=True, text=True, check=False)
 
 
 def cargo_environment(**extra: str) -> dict[str, str]:

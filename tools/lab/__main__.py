@@ -17,6 +17,7 @@ from linux.kernel import Spec
 from linux.source import VERSIONS
 from tools.common import Error, say
 from tools.lab import Host, HostTimeoutError, Options
+from tools.lab.debian import QEMU_SUITES
 from tools.lab.options import BOARDS, MODES, WORKING_DIRECTORY
 
 _EXIT_TIMEOUT, _EXIT_FAILURE = 124, 125
@@ -31,7 +32,7 @@ def _parser() -> argparse.ArgumentParser:
         epilog="The exit status is the command's, 124 on a time-out, or 125 if the host failed.",
         allow_abbrev=False,
     )
-    add, spec = parser.add_argument, Spec()
+    add, spec = parser.add_argument, Spec(llvm=False)
     add("action", choices=("run", "shell"), help=argparse.SUPPRESS)
     add("--board", choices=BOARDS, default=Options.board, help="default: %(default)s")
     add("--cpu", metavar="MODEL", default=Options.cpu, help="default: %(default)s")
@@ -39,10 +40,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--memory", metavar="SIZE", default=Options.memory, help="default: %(default)s")
     add("--linux", choices=VERSIONS, default=spec.version, help="default: %(default)s")
     add("--linux-src", metavar="DIR", type=Path, default=spec.src, help="build from this tree")
-    add("--config", metavar="FILE", type=Path, default=spec.config, help="build with this config")
+    add("--config", metavar="FILE", type=Path, help="build with this config")
     add("--image", metavar="FILE", type=Path, help="boot this kernel instead of building one")
     add("--mode", choices=MODES, help="the host's kvm-arm.mode")
     add("--smmu", action="store_true", help="put PCI behind an SMMUv3")
+    add("--uefi", action="store_true", help="boot through UEFI, with ACPI")
+    add("--inner-qemu", choices=QEMU_SUITES, default=Options.inner_qemu, help="the host's own QEMU")
     add("--icount", action="store_true", help="make a nanosecond one instruction")
     add("--append", metavar="TEXT", action="append", default=[], help="for the host's kernel")
     add("--qemu", metavar="ARG", action="append", default=[], help="for the outer emulator")
@@ -68,16 +71,19 @@ def _options(given: argparse.Namespace) -> Options:
     files = {f"{WORKING_DIRECTORY}/{file.name}": file for file in given.add}
     if len(files) != len(set(given.add)):
         raise Error("two of the files given with --add have the same name")
+    config = given.config or (Spec.host() if given.uefi else Spec()).config
     unattended = given.action == "run" and not given.gdb
     return Options(
         board=given.board,
         cpu=given.cpu,
         cpus=given.cpus,
         memory=given.memory,
-        linux=Spec(given.linux, given.linux_src, given.config),
+        linux=Spec(given.linux, given.linux_src, config),
         image=given.image,
         mode=given.mode,
         smmu=given.smmu,
+        uefi=given.uefi,
+        inner_qemu=given.inner_qemu,
         icount=given.icount,
         append=" ".join(given.append),
         qemu=given.qemu,

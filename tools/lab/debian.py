@@ -6,9 +6,12 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from tools.common import CROSS_COMPILE, Error, apt, cache, say
+from tools.common import CROSS_COMPILE, Error, apt, bootstrap, cache, say
 from tools.common.process import output
 from tools.lab import cpio
+
+# The Debian release that has each version of QEMU.
+QEMU_SUITES = {"7.2": apt.SUITE, "10.0": "trixie"}
 
 _QEMU = "usr/bin/qemu-system-aarch64"
 _LOADER = "ld-linux-aarch64.so.1"
@@ -20,22 +23,23 @@ _QEMU_DATA = {
 }
 
 
-def user_space() -> Path:
+def user_space(qemu: str = "7.2") -> Path:
     """Gives a folder with `busybox`, and `qemu.cpio`, which holds QEMU and only what it loads."""
 
     def make(folder: Path) -> None:
-        say("Fetching Debian's arm64 busybox and QEMU")
+        say(f"Fetching Debian's arm64 busybox and QEMU {qemu}")
         apt.need(f"{CROSS_COMPILE}readelf", ["binutils-aarch64-linux-gnu"])
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             root = Path(scratch) / "root"
-            apt.extract_arm64(["busybox-static", "qemu-system-arm", "ipxe-qemu"], root)
-            shutil.copy(root / "bin/busybox", folder)
+            packages = ("busybox-static", "qemu-system-arm", "ipxe-qemu")
+            bootstrap.extract(packages, root, suite=QEMU_SUITES[qemu])
+            shutil.copy(next(root.glob("**/bin/busybox")), folder)
             files = {f"/{_QEMU}": root / _QEMU, **_libraries(root, root / _QEMU)}
             files |= {name: root / path for name, path in _QEMU_DATA.items()}
             loader = {f"/lib/{_LOADER}": f"aarch64-linux-gnu/{_LOADER}"}
             (folder / "qemu.cpio").write_bytes(cpio.archive(files, loader))
 
-    return cache.made_once("user-space", cache.digest(Path(__file__).read_bytes()), make)
+    return cache.made_once(f"user-space-{qemu}", cache.digest(Path(__file__).read_bytes()), make)
 
 
 def programs(package: str, *paths: str) -> dict[str, Path]:
@@ -43,7 +47,7 @@ def programs(package: str, *paths: str) -> dict[str, Path]:
 
     def make(folder: Path) -> None:
         say(f"Fetching Debian's arm64 {package}")
-        apt.extract_arm64([package], folder / "root")
+        bootstrap.extract([package], folder / "root")
 
     root = cache.made_once(f"packages/{package}", apt.SUITE, make) / "root"
     files = {path: root / path.lstrip("/") for path in paths}
@@ -57,8 +61,9 @@ def _stock_package() -> Path:
         say("Fetching Debian's arm64 kernel")
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             root = Path(scratch) / "root"
-            apt.extract_arm64(["linux-image-arm64"], root)
+            bootstrap.extract(["linux-image-arm64"], root)
             shutil.copy(max(root.glob("boot/vmlinuz-*")), folder / "Image")
+            shutil.copy(max(root.glob("boot/config-*")), folder / "config")
             for module in max(root.glob("lib/modules/*")).rglob("virtio*.ko"):
                 shutil.copy(module, folder)
 
@@ -68,6 +73,10 @@ def _stock_package() -> Path:
 def stock_kernel() -> Path:
     """Gives the Image of Debian 12's linux-image-arm64."""
     return _stock_package() / "Image"
+
+
+def stock_config() -> Path:
+    return _stock_package() / "config"
 
 
 def stock_modules(*names: str) -> list[Path]:

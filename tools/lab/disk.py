@@ -6,14 +6,16 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from tools.common import apt, cache, say
+from tools.common import apt, bootstrap, cache, say
 from tools.common.process import output
 
 _PACKAGES = ("systemd-sysv", "udev", "dbus", "kmod", "initramfs-tools", "openssh-server", "fio")
 _ROOT_START_MIB, _ROOT_MIB, _EFI_MIB = 33, 1500, 32
-_SET_UP = """
+USE_DHCP = """
     printf '[Match]\\nType=ether\\n[Network]\\nDHCP=yes\\n' >/etc/systemd/network/80-dhcp.network
     systemctl enable systemd-networkd
+"""
+_SET_UP = """
     echo 'PARTLABEL=root / ext4 defaults 0 1' >/etc/fstab
     echo 'PARTLABEL=efi /boot/efi vfat defaults 0 0' >>/etc/fstab
     echo debian >/etc/hostname
@@ -38,7 +40,8 @@ def debian_system() -> System:
         say("Installing a Debian arm64 system on a disk image")
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             root = Path(scratch) / "root"
-            apt.install_arm64(_PACKAGES, root, _SET_UP)
+            bootstrap.install(_PACKAGES, root)
+            bootstrap.run(root, USE_DHCP + _SET_UP)
             shutil.move(root / "key", folder)
             _write_image(root, folder / "debian.img")
 
@@ -53,5 +56,9 @@ def _write_image(root: Path, image: Path) -> None:
     system = (f"--new=1:{_ROOT_START_MIB}M:+{_ROOT_MIB}M", "--change-name=1:root")
     output("sgdisk", *efi, *system, image)
     output("mkfs.vfat", "-F", "16", "-s", "4", "--offset", "2048", image, str(_EFI_MIB << 10))
-    offset = f"offset={_ROOT_START_MIB << 20}"
-    output("mke2fs", "-q", "-t", "ext4", "-d", root, "-E", offset, image, f"{_ROOT_MIB}M")
+    write_ext4(root, image, _ROOT_START_MIB, _ROOT_MIB)
+
+
+def write_ext4(root: Path, image: Path, start_mib: int, mib: int) -> None:
+    offset = f"offset={start_mib << 20}"
+    output("mke2fs", "-q", "-t", "ext4", "-d", root, "-E", offset, image, f"{mib}M")

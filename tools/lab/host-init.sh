@@ -29,4 +29,4 @@ fi
 # The agent takes the last UART. This shell stays, to reap orphans.
 cd /lab || exit
 for port in /dev/ttyAMA*; do :; done
-lab-agent "$port"
+lab-agent "${lab_agent:-$port}"

@@ -10,18 +10,22 @@ _HERE = Path(__file__).parent
 _LINKS = {"/bin/sh": "busybox"}
 
 
+def guest(files: ExtraFiles) -> bytes:
+    return _system("guest-init.sh", files)
+
+
 def host(options: Options, image: Path) -> bytes:
-    user_space = debian.user_space()
-
-    def system(init: str, files: ExtraFiles) -> bytes:
-        script, busybox = (_HERE / init).read_bytes(), user_space / "busybox"
-        return cpio.archive({"/init": script, "/bin/busybox": busybox, **files}, _LINKS)
-
     files: ExtraFiles = {
         "/sbin/lab-agent": programs.c_program(_HERE / "agent.c"),
         "/usr/bin/krustvm": programs.krustvm(),
         "/guest/Image": image.read_bytes(),
-        "/guest/initrd": system("guest-init.sh", options.guest_files),
+        "/guest/initrd": guest(options.guest_files),
         **options.files,
     }
-    return (user_space / "qemu.cpio").read_bytes() + system("host-init.sh", files)
+    qemu = debian.user_space(options.inner_qemu) / "qemu.cpio"
+    return qemu.read_bytes() + _system("host-init.sh", files)
+
+
+def _system(init: str, files: ExtraFiles) -> bytes:
+    script, busybox = (_HERE / init).read_bytes(), debian.user_space() / "busybox"
+    return cpio.archive({"/init": script, "/bin/busybox": busybox, **files}, _LINKS)

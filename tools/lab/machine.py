@@ -20,11 +20,18 @@ _PI_BLUETOOTH = "/soc/serial@7e201000/bluetooth"
 
 def install_emulator() -> None:
     packages = ["qemu-system-arm", "qemu-system-common", "qemu-system-data"]
-    apt.need_backport("qemu-system-aarch64 10", packages, "1:10")
+    apt.need_recent("qemu-system-aarch64 10", packages, "1:10")
+
+
+def uefi() -> list[str]:
+    """The firmware gives ACPI tables and no device tree, and a seed for KASLR from this device."""
+    apt.need("UEFI firmware", ["qemu-efi-aarch64"])
+    return ["-bios", "/usr/share/qemu-efi-aarch64/QEMU_EFI.fd", "-device", "virtio-rng-pci"]
 
 
 def arguments(options: Options) -> list[str]:
     """Expects character devices named `log` and `agent`."""
+    uarts: tuple[str, ...]
     if options.board == "rpi4":
         board, console, uarts = ["-M", "raspi4b"], _PI_CONSOLE, ("agent", "log")
     else:
@@ -34,6 +41,13 @@ def arguments(options: Options) -> list[str]:
         board = ["-M", machine, "-cpu", options.cpu, "-m", options.memory]
         board += ["-smp", str(options.cpus or 2)]
         console, uarts = "console=ttyAMA0 earlycon", ("log", "agent")
+        if options.uefi:
+            board += uefi()
+        if options.secure:
+            # The second UART is then the secure world's.
+            board += ["-M", "secure=on", "-device", "virtio-serial-pci"]
+            board += ["-device", "virtconsole,chardev=agent"]
+            console, uarts = f"{console} lab_agent=/dev/hvc0", ("log",)
     line = [console, "ignore_loglevel"]
     line += [f"kvm-arm.mode={options.mode}"] if options.mode else []
     line += ["nokaslr"] if options.gdb else []
@@ -47,11 +61,15 @@ def arguments(options: Options) -> list[str]:
 
 
 def write_pi_dtb(kernel: Kernel, target: Path) -> None:
-    """Writes the kernel's device tree for the Pi 4, less the devices that QEMU lacks."""
     if not kernel.pi_dtb.exists():
         raise Error("the rpi4 board needs a kernel with CONFIG_ARCH_BCM2835")
-    apt.need("fdtput", ["device-tree-compiler"])
     shutil.copyfile(kernel.pi_dtb, target)
+    fit_pi_dtb(target)
+
+
+def fit_pi_dtb(target: Path) -> None:
+    """Takes the devices that QEMU lacks out of a device tree for the Pi 4."""
+    apt.need("fdtput", ["device-tree-compiler"])
     for node in _PI_UNEMULATED:
         output("fdtput", "-t", "s", target, node, "status", "disabled")
     output("fdtput", "-r", target, _PI_BLUETOOTH)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from linux.kernel import Spec
 from tools.common import Error
+from tools.lab.debian import QEMU_SUITES
 
 BOARDS = ("gicv3", "gicv2", "rpi4")
 MODES = ("krustvm", "nvhe", "protected")
@@ -27,6 +28,9 @@ class Options:
     image: Path | None = None  # boot this instead of building `linux`
     mode: str | None = None
     smmu: bool = False
+    uefi: bool = False
+    inner_qemu: str = "7.2"
+    secure: bool = False  # with EL3, and a GIC that has two security states
     icount: bool = False
     el2: bool = True
     dtb: Path | None = None
@@ -43,6 +47,10 @@ class Options:
             raise Error(f"unknown board {self.board!r}; choose from {', '.join(BOARDS)}")
         if self.mode not in (*MODES, None):
             raise Error(f"unknown mode {self.mode!r}; choose from {', '.join(MODES)}")
+        if self.inner_qemu not in QEMU_SUITES:
+            raise Error(f"unknown QEMU {self.inner_qemu!r}; choose from {', '.join(QEMU_SUITES)}")
+        if self.uefi and (self.dtb or self.secure or self.board == "rpi4"):
+            raise Error("a boot through UEFI takes no device tree, no EL3 and no Pi")
         if self.cpus is not None and self.cpus < 1:
             raise Error(f"the host needs at least one CPU, not {self.cpus}")
         if not re.fullmatch(r"[1-9]\d*(\.\d+)?[kKmMgGtT]?", self.memory):

@@ -9,19 +9,15 @@ from pathlib import Path
 from tools.common import CHECKOUT, CROSS_COMPILE, apt, cache, rust, say, sync
 from tools.common.process import output
 
-_COMMAND_CRATE = CHECKOUT / "tools/krustvm"
+COMMAND_CRATE = CHECKOUT / "tools/krustvm"
 _TARGET = "aarch64-unknown-linux-gnu"
-
-
-def _need_cross_compiler() -> None:
-    apt.need(f"{CROSS_COMPILE}gcc", ["gcc-aarch64-linux-gnu", "libc6-dev-arm64-cross"])
 
 
 def c_program(source: Path) -> Path:
     """Compiles one C file that includes only system headers."""
 
     def make(folder: Path) -> None:
-        _need_cross_compiler()
+        apt.need_arm64_compiler()
         flags = ("-static", "-O2", "-s", "-Wall", "-Wextra", "-Werror")
         output(CROSS_COMPILE + "gcc", *flags, "-o", folder / source.stem, source)
 
@@ -33,13 +29,13 @@ def c_program(source: Path) -> Path:
 def command_crate() -> Iterator[Path]:
     """Gives the cache's copy of tools/krustvm. Cargo goes by mtimes, which differ among clones."""
     with cache.locked("command-build") as folder:
-        sync.mirror(sync.listing(_COMMAND_CRATE), folder / "crate")
+        sync.mirror(sync.listing(COMMAND_CRATE), folder / "crate")
         yield folder / "crate"
 
 
 def krustvm() -> Path:
     def make(folder: Path) -> None:
-        _need_cross_compiler()
+        apt.need_arm64_compiler()
         say("Building the krustvm command")
         with command_crate() as crate:
             target = crate.with_name("target")
@@ -52,5 +48,5 @@ def krustvm() -> Path:
             output(*cargo, f"--manifest-path={crate}/Cargo.toml", env=env)
             shutil.copy(target / _TARGET / "release/krustvm", folder)
 
-    key = sync.content_digest(sync.listing(_COMMAND_CRATE))
+    key = sync.content_digest(sync.listing(COMMAND_CRATE))
     return cache.made_once("programs/krustvm", key, make) / "krustvm"

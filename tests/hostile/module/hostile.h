@@ -11,6 +11,7 @@ extern const char restart_code[], vector_code[], cpu_code[], code_end[];
 
 /* Each command takes its arguments from @x, and leaves its results there. */
 int hostile_read(u64 *x);
+int hostile_device(u64 *x);
 int hostile_write(u64 *x);
 int hostile_scan(u64 *x);
 int hostile_smash(u64 *x);

@@ -15,6 +15,7 @@ static const struct {
 	int (*run)(u64 *x);
 } commands[] = {
 	{ "read", hostile_read },
+	{ "device", hostile_device },
 	{ "write", hostile_write },
 	{ "scan", hostile_scan },
 	{ "smash", hostile_smash },

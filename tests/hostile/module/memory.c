@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* Reads and writes any physical address in RAM. */
+/* Reads and writes any physical address. */
 
+#include <linux/io.h>
 #include <linux/mm.h>
 #include <linux/sched.h>
 #include <linux/uaccess.h>
@@ -27,6 +28,19 @@ fault:
 int hostile_read(u64 *x)
 {
 	return peek(x[0], &x[0]);
+}
+
+/* address -> word */
+int hostile_device(u64 *x)
+{
+	void __iomem *device = ioremap(x[0], sizeof(*x));
+	int ret;
+
+	if (!device)
+		return -ENOMEM;
+	ret = copy_from_kernel_nofault(x, (void __force *)device, sizeof(*x));
+	iounmap(device);
+	return ret;
 }
 
 /* address, word */

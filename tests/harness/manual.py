@@ -6,8 +6,8 @@ import re
 from tools.common import CHECKOUT
 
 
-def commands(page, heading):
+def commands(page: str, heading: str) -> list[str]:
     """The shell blocks under a heading, in order."""
     text = (CHECKOUT / "docs" / page).read_text()
-    section = re.search(rf"(?ms)^#+ {re.escape(heading)}\n(.*?)(?=^## |\Z)", text)[1]
+    (section,) = re.findall(rf"(?ms)^#+ {re.escape(heading)}\n(.*?)(?=^## |\Z)", text)
     return re.findall(r"(?ms)^```sh\n(.*?)^```", section)

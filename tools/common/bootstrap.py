@@ -1,0 +1,73 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""Puts Debian's arm64 packages in a folder, whatever this machine is and runs."""
+
+import os
+import subprocess
+from collections.abc import Iterable
+from pathlib import Path
+
+from tools.common import Error, apt
+from tools.common.process import environment, output
+
+_COMPONENTS = "main non-free-firmware"
+_PLAIN = {"PATH": "/usr/sbin:/usr/bin", "LC_ALL": "C", "DEBIAN_FRONTEND": "noninteractive"}
+
+
+def extract(
+    packages: Iterable[str], target: Path, *, alone: bool = False, suite: str = apt.SUITE
+) -> None:
+    """Unpacks packages and, unless `alone`, their dependencies. It needs no root and runs none."""
+    mode = "--mode=" + ("root" if os.geteuid() == 0 else "chrootless")
+    if not alone:
+        _bootstrap(suite, target, "--variant=extract", mode, "--include=" + ",".join(packages))
+        return
+    hook = """cd "$1"; APT_CONFIG=$MMDEBSTRAP_APT_CONFIG apt-get download $WANTED
+        for deb in *.deb; do dpkg-deb -x "$deb" .; rm "$deb"; done"""
+    # mmdebstrap wants something to unpack, and this package is small and needs no other.
+    options = ("--variant=extract", mode, "--include=media-types", f"--extract-hook=set -e; {hook}")
+    _bootstrap(suite, target, *options, WANTED=" ".join(packages))
+
+
+def install(packages: Iterable[str], target: Path) -> None:
+    """Installs a system with apt and `packages`. It needs root."""
+    need_to_run_arm64()
+    _bootstrap(apt.SUITE, target, "--variant=apt", "--mode=root", "--include=" + ",".join(packages))
+
+
+def run(root: Path, script: str) -> str:
+    """Runs shell text in an installed system, with a /dev and a /proc that go when it ends."""
+    need_to_run_arm64()
+    enter = """mount --rbind /dev "$1/dev"; mount -t proc proc "$1/proc"
+        exec chroot "$1" sh -ec "$2" """
+    isolated = ("unshare", "--mount", "--pid", "--fork", "--kill-child")
+    return output(*isolated, "sh", "-ec", enter, "sh", root, script, env=_PLAIN)
+
+
+def need_to_run_arm64() -> None:
+    if os.geteuid() != 0:
+        raise Error("installing an arm64 system in a folder needs root; run this with sudo")
+    if apt.is_arm64():
+        return
+    apt.need("a way to run arm64 programs", ["arch-test", "binfmt-support", "qemu-user-static"])
+    if subprocess.run(["arch-test", "arm64"], capture_output=True, check=False).returncode:
+        # Without systemd, nothing has registered the emulator yet.
+        output("update-binfmts", "--enable", "qemu-aarch64")
+
+
+def _bootstrap(suite: str, target: Path, *options: str, **variables: str) -> None:
+    apt.need("mmdebstrap", ["mmdebstrap", "debian-archive-keyring"])
+    # With no source named, mmdebstrap takes Debian's own mirrors.
+    sources = []
+    if apt.is_debian_12():
+        sources.append(apt.source(suite, apt.SUITE, _COMPONENTS))
+        if apt.mirror(security := f"{apt.SUITE}-security"):
+            sources.append(apt.source(f"{suite}-security", security))
+    proxies = output("apt-config", "dump", "Acquire::http::Proxy", "Acquire::https::Proxy")
+    output(
+        "mmdebstrap",
+        *options,
+        *("--arch=arm64", f"--components={_COMPONENTS}", f"--keyring={apt.KEYRING}"),
+        *(f"--aptopt={line}" for line in proxies.splitlines()),
+        *(suite, target, *sources),
+        env=environment(**variables),
+    )
