@@ -4,13 +4,14 @@
 export KRUSTVM_LINUX := $(LINUX)
 export KRUSTVM_LINUX_SRC := $(LINUX_SRC)
 export KRUSTVM_CONFIG := $(CONFIG)
+export KRUSTVM_LLVM := $(LLVM)
 export KRUSTVM_SELECT := $(T)
 export KRUSTVM_PART := $(PART)
-unexport LINUX LINUX_SRC CONFIG T PART
+unexport LINUX LINUX_SRC CONFIG LLVM T PART
 
 PYTHON := tools/python
 
-.PHONY: help demo guest-kernel kernel patch test test-all
+.PHONY: help deb demo guest-kernel kernel patch rpi4 test test-all
 
 help: ## Show this text
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-13s %s\n", $$1, $$2 }'
@@ -18,6 +19,7 @@ help: ## Show this text
 	@echo 'LINUX=6.1|6.12  The version of Debian'\''s kernel source (default 6.1)'
 	@echo 'LINUX_SRC=DIR   Another kernel tree, which is left as it is'
 	@echo 'CONFIG=FILE     A .config, or a fragment to lay over tinyconfig'
+	@echo 'LLVM=1          Build the kernel with clang'
 	@echo 'T=EXPRESSION    Only the tests that match, as for pytest -k'
 	@echo 'PART=NAME       Only that part of the slow tests'
 
@@ -29,6 +31,12 @@ kernel: ## Build the patched kernel
 
 guest-kernel: ## Build a guest's kernel, its modules and its Debian package
 	@$(PYTHON) -m linux $@
+
+deb: ## Build Debian packages of the host's kernel and of the krustvm command
+	@$(PYTHON) -m tools.deb
+
+rpi4: ## Write an SD card image for the Raspberry Pi 4
+	@$(PYTHON) -m boards.rpi4
 
 patch: ## Export the change to the kernel as a plain patch
 	@$(PYTHON) -m linux $@

@@ -1,46 +1,25 @@
 // SPDX-License-Identifier: GPL-2.0-only
 //! The `krustvm` command.
 
+mod cli;
 #[cfg(test)]
 mod fixture;
 mod report;
 mod selftest;
 mod status;
 
+use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+use clap::ArgMatches;
 
+use cli::command;
 use status::Status;
 
+const RELEASE: &str = "/proc/sys/kernel/osrelease";
 const SYSFS: &str = "/sys/kernel/krustvm";
-
-fn command() -> Command {
-    let json = Arg::new("json").long("json").action(ArgAction::SetTrue).help("Print JSON");
-    let status = Command::new("status")
-        .about("Show whether Rcore is in control, what it protects, and its VMs")
-        .after_help("Exits with 0 if Rcore is in control, 1 if it is not, and 2 on an error.")
-        .arg(json);
-    let file = |name: &'static str, help: &'static str| {
-        Arg::new(name).long(name).value_name("FILE").value_parser(value_parser!(PathBuf)).help(help)
-    };
-    let selftest = Command::new("selftest")
-        .about("Run a guest, search it for a secret, try its I/O, and write a report")
-        .after_help("Exits with 0 if no check fails, 1 if one does, and 2 on an error.")
-        .arg(file("kernel", "The guest's Image, as `make guest-kernel` builds it").required(true))
-        .arg(file("busybox", "A static busybox").default_value("/bin/busybox"))
-        .arg(file("qemu", "The VMM").default_value("qemu-system-aarch64"))
-        .arg(file("output", "The report, a new file").short('o').default_value("selftest.txt"));
-    Command::new("krustvm")
-        .version(env!("CARGO_PKG_VERSION"))
-        .about(env!("CARGO_PKG_DESCRIPTION"))
-        .subcommand_required(true)
-        .arg_required_else_help(true)
-        .subcommand(selftest)
-        .subcommand(status)
-}
 
 /// Prints the status and gives the exit code.
 fn status(sysfs: &Path, json: bool, out: &mut impl Write) -> io::Result<u8> {
@@ -58,8 +37,11 @@ fn status(sysfs: &Path, json: bool, out: &mut impl Write) -> io::Result<u8> {
 
 fn selftest(given: &ArgMatches) -> io::Result<u8> {
     let path = |name| given.get_one::<PathBuf>(name).cloned().unwrap_or_default();
-    let parts =
-        selftest::Parts { qemu: path("qemu"), kernel: path("kernel"), busybox: path("busybox") };
+    let kernel = match given.get_one::<PathBuf>("kernel") {
+        Some(kernel) => kernel.clone(),
+        None => format!("/boot/vmlinuz-{}", fs::read_to_string(RELEASE)?.trim()).into(),
+    };
+    let parts = selftest::Parts { qemu: path("qemu"), kernel, busybox: path("busybox") };
     selftest::run(Path::new(SYSFS), &parts, &path("output"), &mut io::stdout())
 }
 

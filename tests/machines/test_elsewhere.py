@@ -1,0 +1,47 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""The build on machines other than Debian 12 on x86-64."""
+
+import shutil
+
+import pytest
+
+from linux import source
+from tools.common import CHECKOUT, apt, bootstrap
+from tools.lab import debian
+
+# Under emulation a whole kernel takes hours, so this stops at what is KrustVM's own.
+BUILD = """
+from linux import kernel
+from tools.lab import programs
+
+kernel._compile = lambda built, _: built.make("arch/arm64/krustvm/", "drivers/virt/krustvm/")
+print(kernel.build(kernel.Spec()).build, programs.krustvm(), sep="\\n")
+"""
+
+
+@pytest.mark.slow("versions")
+def test_another_distribution_gets_debians_source_and_programs(monkeypatch, tmp_path):
+    monkeypatch.setattr(apt, "is_debian_12", lambda: False)
+    monkeypatch.setenv("KRUSTVM_CACHE", str(tmp_path))
+    assert source.release(source.debian("6.1").path).startswith("6.1.")
+    assert (tmp_path / "packages/linux-source-6.1").is_dir()
+    assert b"BusyBox v" in (debian.user_space() / "busybox").read_bytes()
+    shutil.rmtree(tmp_path)
+
+
+@pytest.mark.slow("native")
+def test_bare_arm64_system_installs_its_tools_and_builds_rcore_and_the_command(tmp_path):
+    bootstrap.install(["ca-certificates"], root := tmp_path / "root")
+    shutil.copytree(CHECKOUT, root / "src", ignore=shutil.ignore_patterns(".git", "target"))
+    # It trusts the registries as this machine does.
+    for file in ("etc/ssl/certs/ca-certificates.crt", "etc/hosts"):
+        shutil.copyfile(f"/{file}", root / file)
+    (root / "src/build.py").write_text(BUILD)
+    printed = bootstrap.run(root, "HOME=/root /src/tools/python /src/build.py")
+    build, command = printed.splitlines()[-2:]
+    assert (root / build[1:] / "arch/arm64/krustvm/rcore.bin").read_bytes()[:8] == b"KrustVM1"
+    assert bootstrap.run(root, f"uname -m; {command} --version").split()[:2] == [
+        "aarch64",
+        "krustvm",
+    ]
+    shutil.rmtree(root)

@@ -1,0 +1,102 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""The `krustvm` package: the command, its manuals, and the limit that guests need."""
+
+import gzip
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from tools.common import CHECKOUT, cache, rust, say, sync
+from tools.common.process import output
+from tools.lab import programs
+
+DEPENDS = ("qemu-system-arm", "ipxe-qemu", "busybox-static")
+_HERE = Path(__file__).parent
+_LIMITS = "etc/security/limits.d/krustvm.conf"
+_CONTROL = """\
+Package: krustvm
+Version: {version}
+Architecture: arm64
+Maintainer: {maintainer}
+Installed-Size: {kib}
+Depends: {depends}
+Section: admin
+Priority: optional
+Description: inspect and test KrustVM, which protects KVM guests from their host
+ The krustvm command, and a locked-memory limit that lets members of the kvm
+ group start protected guests. The host needs a kernel with CONFIG_KRUSTVM.
+"""
+
+
+def package() -> Path:
+    program = programs.krustvm()
+    name, address = os.environ.get("DEBFULLNAME"), os.environ.get("DEBEMAIL")
+    maintainer = " ".join(f"{name or 'KrustVM'} <{address or 'root@localhost'}>".split())
+    manual = sync.listing(CHECKOUT / "docs", "usr/share/doc/krustvm/")
+
+    def make(folder: Path) -> None:
+        say("Making the krustvm package")
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            root = Path(scratch) / "root"
+            files = {**manual, "usr/bin/krustvm": program, _LIMITS: _HERE / "memlock.conf"}
+            for place, file in files.items():
+                (root / place).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(os.fspath(file), root / place)
+            version = _write_manuals(root / "usr/share")
+            _write_control(root, version, maintainer)
+            # Whatever the umask is.
+            output("chmod", "-R", "u=rwX,go=rX,g-s", root)
+            (root / "usr/bin/krustvm").chmod(0o755)
+            output("dpkg-deb", "--root-owner-group", "-Zxz", "--build", root, folder)
+
+    inputs = sync.listing(programs.COMMAND_CRATE) | sync.listing(_HERE, "deb/") | manual
+    key = cache.digest(program.read_bytes(), maintainer, sync.content_digest(inputs))
+    return next(cache.made_once("krustvm-package", key, make).glob("*.deb"))
+
+
+def _write_manuals(share: Path) -> str:
+    """Writes the manual pages, the completions and the copyright file. Gives the version."""
+    with programs.command_crate() as crate:
+        env = rust.cargo_environment(CARGO_TARGET_DIR=str(crate.with_name("target")))
+        options = ("--locked", f"--manifest-path={crate}/Cargo.toml")
+        output("cargo", "run", *options, "--example=manuals", "--", share, env=env)
+        listed = output("cargo", "metadata", "--format-version=1", *options, env=env)
+        tree = output("cargo", "tree", *options, "-e=normal", "--prefix=none", "-f={p}", env=env)
+    for page in list((share / "man/man1").iterdir()):
+        page.with_suffix(".1.gz").write_bytes(gzip.compress(page.read_bytes(), mtime=0))
+        page.unlink()
+    linked = {line.split()[0] for line in tree.splitlines()}
+    crates = {c["name"]: c for c in json.loads(listed)["packages"] if c["name"] in linked}
+    version: str = crates.pop("krustvm")["version"]
+    (share / "doc/krustvm/copyright").write_text(_copyright(crates))
+    return version
+
+
+def _copyright(crates: dict[str, Any]) -> str:
+    text = "KrustVM's licence is GPL-2.0-only: see /usr/share/common-licenses/GPL-2.\n"
+    text += "The command is linked with the GNU C library (LGPL-2.1-or-later), with Rust's\n"
+    text += "standard library (MIT OR Apache-2.0), and with these crates.\n"
+    for name, crate in sorted(crates.items()):
+        text += f"\n== {name} {crate['version']}: {crate['license']}\n"
+        for notice in Path(crate["manifest_path"]).parent.glob("LICENSE-MIT"):
+            text += f"\n{notice.read_text()}"
+    return text
+
+
+def _write_control(root: Path, version: str, maintainer: str) -> None:
+    files = {str(f.relative_to(root)): f.read_bytes() for f in root.rglob("*") if f.is_file()}
+    kib = sum(len(data) // 1024 + 1 for data in files.values())
+    sums = (
+        f"{hashlib.md5(data, usedforsecurity=False).hexdigest()}  {name}\n"
+        for name, data in sorted(files.items())
+        if name != _LIMITS
+    )
+    fields = {"version": version, "maintainer": maintainer, "depends": ", ".join(DEPENDS)}
+    (root / "DEBIAN").mkdir()
+    (root / "DEBIAN/control").write_text(_CONTROL.format(kib=kib, **fields))
+    (root / "DEBIAN/conffiles").write_text(f"/{_LIMITS}\n")
+    (root / "DEBIAN/md5sums").write_text("".join(sums))
