@@ -30,17 +30,12 @@ def debian(version: str) -> Source:
         raise Error(f"Debian has Linux {' and '.join(VERSIONS)}, not {version}; use LINUX_SRC")
     package = f"linux-source-{version}"
     tarball = f"usr/src/{package}.tar.xz"
-
-    def fetch(folder: Path) -> None:
-        say(f"Fetching Debian's {package}")
-        bootstrap.extract([package], folder / "root", alone=True)
-
     apt.need("xz", ["xz-utils"])
     if apt.is_debian_12():
         apt.need(f"the source of Linux {version}", [package])
         root, revision = Path("/"), f"{package} {apt.version(package)}"
     else:
-        root = cache.made_once(f"packages/{package}", apt.SUITE, fetch) / "root"
+        root = bootstrap.unpacked(package)
         revision = f"{package} {(root / tarball).stat().st_mtime:.0f}"
 
     def unpack(folder: Path) -> None:

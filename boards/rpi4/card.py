@@ -48,13 +48,10 @@ def build(spec: kernel.Spec) -> Path:
 
 
 def _set_up(root: Path, guest: bytes) -> None:
-    def fetch(folder: Path) -> None:
-        bootstrap.extract(["raspi-firmware"], folder / "root", alone=True)
-
     output("cp", "-r", f"{_HERE}/root/.", root)
     (root / "guest/initrd").write_bytes(guest)
     # The package's own scripts would write another config.txt, so it is only unpacked.
-    firmware = cache.made_once("packages/raspi-firmware", apt.SUITE, fetch) / "root"
+    firmware = bootstrap.unpacked("raspi-firmware")
     (boot := root / "boot/firmware").mkdir()
     shutil.copyfile(firmware / "usr/share/doc/raspi-firmware/copyright", boot / "LICENCE.txt")
     for file in (*(firmware / f for f in _FIRMWARE), _HERE / "config.txt", _HERE / "cmdline.txt"):

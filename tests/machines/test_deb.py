@@ -9,7 +9,7 @@ import pytest
 from linux.kernel import Spec
 from tests.machines.console import emulated
 from tools import deb
-from tools.common import CHECKOUT, bootstrap, rust
+from tools.common import CHECKOUT, bootstrap
 from tools.common.process import output
 from tools.deb import system
 from tools.lab import disk, initramfs, machine
@@ -68,11 +68,13 @@ def test_plain_member_of_the_kvm_group_runs_a_protected_guest_of_1_gib(root, tmp
 
 
 def test_command_installs_with_cargo_from_a_clone(tmp_path):
+    if shutil.which("cargo") in (None, "/usr/bin/cargo"):
+        pytest.skip("it takes rustup's cargo, since Debian 12's cannot read a git repository")
     clone = tmp_path / "clone"
     shutil.copytree(CHECKOUT, clone, ignore=shutil.ignore_patterns(".git", "target"))
     git = ("git", "-C", clone, "-c", "user.name=test", "-c", "user.email=test@localhost")
     for step in (["init"], ["add", "-A"], ["commit", "-m", "All"]):
         output(*git, *step)
     install = ("cargo", "install", "--locked", "--git", clone.as_uri(), "--root", tmp_path)
-    output(*install, "krustvm", env=rust.cargo_environment())
+    output(*install, "krustvm")
     assert "selftest" in output(tmp_path / "bin/krustvm", "--help")

@@ -63,17 +63,17 @@ def test_pi_boots_from_the_card_fills_it_and_runs_protected_guests(image, boot, 
     os.truncate(sd, 4 << 30)
     output("cp", dtb, fitted := tmp_path / "dtb")
     machine.fit_pi_dtb(fitted)
+    # Programs that write to QEMU's mini UART stall a core, under mainline KVM too.
+    line = (boot / "cmdline.txt").read_text().strip().replace("ttyS1", "ttyAMA0")
     with emulated(
-        *("-M", "raspi4b", "-serial", "null", "-serial", "stdio"),
+        *("-M", "raspi4b", "-serial", "stdio", "-append", line),
         *("-kernel", linux, "-dtb", fitted, "-initrd", initrd),
-        *("-append", (boot / "cmdline.txt").read_text().strip()),
         *("-drive", f"file={sd},format=raw,if=sd"),
     ) as console:
         console.log_in("root")
-        assert console.run("systemctl is-system-running --wait || systemctl --failed") == (
-            0,
-            "running\n",
-        )
+        console.sh("systemctl is-system-running --wait || { systemctl --failed; false; }")
+        # From here on, the console shows only the answers, and the kernel's faults.
+        console.sh("dmesg -n crit")
         assert console.sh("findmnt -no SOURCE /boot/firmware").startswith("/dev/mmcblk")
         assert int(console.sh("df --output=size -m / | tail -n 1")) > 3500
         assert "firmware/authorized_keys" in console.sh("sshd -T -C user=root | grep keysfile")

@@ -69,7 +69,7 @@ def test_guest_of_16_gib_takes_memory_from_every_node(server):
     with Guest(server, memory="16G", timeout=900) as guest:
         assert vm_of(guest)["ram_bytes"] == 16 * GIB
         assert int(sh(guest, "grep MemTotal /proc/meminfo").split()[1]) << 10 > 15 * GIB
-        sh(guest, "head -c 1M /dev/urandom >/tmp/seed")
+        sh(guest, "head -c 1048576 /dev/urandom >/tmp/seed")
         for number in range(NODES):
             sh(server, f"taskset -apc {4 * number}-{4 * number + 3} {guest.pid}")
             sh(guest, f"cat $(yes /tmp/seed | head -n 256) >/tmp/{number}")

@@ -2,30 +2,40 @@
 """Puts Debian's arm64 packages in a folder, whatever this machine is and runs."""
 
 import os
+import shlex
 import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
-from tools.common import Error, apt
-from tools.common.process import environment, output
+from tools.common import Error, apt, cache, say
+from tools.common.process import output
 
 _COMPONENTS = "main non-free-firmware"
 _PLAIN = {"PATH": "/usr/sbin:/usr/bin", "LC_ALL": "C", "DEBIAN_FRONTEND": "noninteractive"}
 
 
-def extract(
-    packages: Iterable[str], target: Path, *, alone: bool = False, suite: str = apt.SUITE
-) -> None:
-    """Unpacks packages and, unless `alone`, their dependencies. It needs no root and runs none."""
-    mode = "--mode=" + ("root" if os.geteuid() == 0 else "chrootless")
-    if not alone:
-        _bootstrap(suite, target, "--variant=extract", mode, "--include=" + ",".join(packages))
-        return
-    hook = """cd "$1"; APT_CONFIG=$MMDEBSTRAP_APT_CONFIG apt-get download $WANTED
-        for deb in *.deb; do dpkg-deb -x "$deb" .; rm "$deb"; done"""
-    # mmdebstrap wants something to unpack, and this package is small and needs no other.
-    options = ("--variant=extract", mode, "--include=media-types", f"--extract-hook=set -e; {hook}")
-    _bootstrap(suite, target, *options, WANTED=" ".join(packages))
+def extract(packages: Iterable[str], target: Path, suite: str = apt.SUITE) -> None:
+    """Unpacks packages and their dependencies. It needs no root and runs none of them."""
+    _bootstrap(suite, target, *_only_unpack(packages))
+
+
+def unpacked(package: str, suite: str = apt.SUITE) -> Path:
+    """Gives a folder in the cache with the files of one package, without its dependencies."""
+    hook = f"""--extract-hook=set -e; cd "$1"
+        APT_CONFIG=$MMDEBSTRAP_APT_CONFIG apt-get download {shlex.quote(package)}
+        dpkg-deb -x ./*.deb .; rm ./*.deb"""
+
+    def make(folder: Path) -> None:
+        say(f"Fetching Debian's {package}")
+        # mmdebstrap wants something to unpack, and this is small and needs nothing else.
+        _bootstrap(suite, folder / "root", *_only_unpack(["media-types"]), hook)
+
+    return cache.made_once(f"packages/{package}", suite, make) / "root"
+
+
+def _only_unpack(packages: Iterable[str]) -> list[str]:
+    mode = "root" if os.geteuid() == 0 else "chrootless"
+    return ["--variant=extract", f"--mode={mode}", "--include=" + ",".join(packages)]
 
 
 def install(packages: Iterable[str], target: Path) -> None:
@@ -54,7 +64,7 @@ def need_to_run_arm64() -> None:
         output("update-binfmts", "--enable", "qemu-aarch64")
 
 
-def _bootstrap(suite: str, target: Path, *options: str, **variables: str) -> None:
+def _bootstrap(suite: str, target: Path, *options: str) -> None:
     apt.need("mmdebstrap", ["mmdebstrap", "debian-archive-keyring"])
     # With no source named, mmdebstrap takes Debian's own mirrors.
     sources = []
@@ -69,5 +79,4 @@ def _bootstrap(suite: str, target: Path, *options: str, **variables: str) -> Non
         *("--arch=arm64", f"--components={_COMPONENTS}", f"--keyring={apt.KEYRING}"),
         *(f"--aptopt={line}" for line in proxies.splitlines()),
         *(suite, target, *sources),
-        env=environment(**variables),
     )

@@ -57,8 +57,11 @@ class Host:
         try:
             self._start()
             self.started = time.monotonic()
-            if self._receive(self._deadline(None), "the boot")[0] != _READY:
-                self._fail("the host's agent sent nonsense")
+            # Firmware may write to the agent's line first.
+            deadline, ready = self._deadline(None), _HEADER.pack(_READY, 0)
+            while ready not in self._received:
+                self._await_more(deadline, "the boot")
+            self._received = self._received.partition(ready)[2]
         except BaseException:
             self._resources.close()
             raise
@@ -188,16 +191,19 @@ class Host:
                     data = bytes(self._received[_HEADER.size : end])
                     del self._received[:end]
                     return kind, data
+            self._await_more(deadline, during)
+
+    def _await_more(self, deadline: float, during: str) -> None:
+        self._check_log()
+        if time.monotonic() > deadline:
+            self._fail(f"timed out during {during}", HostTimeoutError)
+        try:
+            self._exchange()
+        except ConnectionError:
+            with suppress(subprocess.TimeoutExpired):
+                self._emulator.wait(5)
             self._check_log()
-            if time.monotonic() > deadline:
-                self._fail(f"timed out during {during}", HostTimeoutError)
-            try:
-                self._exchange()
-            except ConnectionError:
-                with suppress(subprocess.TimeoutExpired):
-                    self._emulator.wait(5)
-                self._check_log()
-                self._fail(f"the host stopped during {during}")
+            self._fail(f"the host stopped during {during}")
 
     def _exchange(self) -> None:
         agent = self._agent.fileno()

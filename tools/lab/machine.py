@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from linux.kernel import Kernel
-from tools.common import Error, apt
+from tools.common import Error, apt, bootstrap
 from tools.common.process import output
 from tools.lab.options import Options
 
@@ -14,7 +14,9 @@ QEMU = "/usr/bin/qemu-system-aarch64"
 # The Pi has one PL011, which the agent needs. Its mini UART carries the log: as emulated, its data
 # and status registers suit the PL011's early console, so the kernel needs no further driver.
 _PI_CONSOLE = "earlycon=pl011,mmio32,0xfe215040 keep_bootcon console=null"
-_PI_UNEMULATED = ("/soc/interrupt-controller@7ef00100", "/soc/clock@7ef00000")
+_PI_UNEMULATED = ("interrupt-controller@7ef00100", "clock@7ef00000", "i2c@7ef04500", "i2c@7ef09500")
+# QEMU puts the card on the Wi-Fi's controller, and lacks the firmware's pin that would power it.
+_PI_CARD = "/soc/mmc@7e300000"
 _PI_BLUETOOTH = "/soc/serial@7e201000/bluetooth"
 
 
@@ -25,8 +27,9 @@ def install_emulator() -> None:
 
 def uefi() -> list[str]:
     """The firmware gives ACPI tables and no device tree, and a seed for KASLR from this device."""
-    apt.need("UEFI firmware", ["qemu-efi-aarch64"])
-    return ["-bios", "/usr/share/qemu-efi-aarch64/QEMU_EFI.fd", "-device", "virtio-rng-pci"]
+    # Debian 12's firmware lists its flash as RAM in no NUMA node, so Linux ignores the nodes.
+    firmware = bootstrap.unpacked("qemu-efi-aarch64", "trixie") / "usr/share/qemu-efi-aarch64"
+    return ["-bios", str(firmware / "QEMU_EFI.fd"), "-device", "virtio-rng-pci"]
 
 
 def arguments(options: Options) -> list[str]:
@@ -71,5 +74,6 @@ def fit_pi_dtb(target: Path) -> None:
     """Takes the devices that QEMU lacks out of a device tree for the Pi 4."""
     apt.need("fdtput", ["device-tree-compiler"])
     for node in _PI_UNEMULATED:
-        output("fdtput", "-t", "s", target, node, "status", "disabled")
+        output("fdtput", "-t", "s", target, f"/soc/{node}", "status", "disabled")
+    output("fdtput", "-d", target, _PI_CARD, "mmc-pwrseq")
     output("fdtput", "-r", target, _PI_BLUETOOTH)

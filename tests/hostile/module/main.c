@@ -26,8 +26,10 @@ static const struct {
 	{ "vectors", hostile_vectors },
 	{ "cpu_on", hostile_cpu_on },
 	{ "impdef", hostile_impdef },
+#ifdef CONFIG_TRACEPOINTS
 	{ "watch", hostile_watch },
 	{ "unwatch", hostile_unwatch },
+#endif
 };
 
 static u64 x[HOSTILE_WORDS];
