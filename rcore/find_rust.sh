@@ -3,7 +3,7 @@
 # Prints the folder of the first Rust toolchain that can build Rcore: the one on PATH, rustup's
 # others, or the system's. With an argument, it tries only that folder.
 
-oldest=88
+oldest=89
 
 serves() {
 	[ -x "$1/cargo" ] || return

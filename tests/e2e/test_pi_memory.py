@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.e2e.rig import MIB, RAM_BASE, dump_dtb, put_in_dtb, sh, tracing
+from tests.e2e.rig import MIB, RAM_BASE, counters, dump_dtb, put_in_dtb, sh, tracing
 from tests.hostile import a64
 from tests.hostile.rig import WITH_HUGE_PAGES, Vmm, compromised_host, rcore_area
 
@@ -34,11 +34,19 @@ def test_area_avoids_the_holes_and_guests_run_from_every_bank(kernel, gib, tmp_p
         put_in_dtb(dtb, node, "reg", "u", *divmod(RAM_BASE + start, 4 * GIB), 0, end - start)
         put_in_dtb(dtb, node, "no-map", "u")
     banks = [bank for bank in BANKS if bank[0] < gib * GIB]
+    sizes = [min(end, gib * GIB) - start for start, end in banks]
+    # The firmware keeps a megabyte where the area would otherwise go.
+    kept = RAM_BASE + banks[-1][0] + sizes[-1] - 16 * MIB
+    put_in_dtb(dtb, "/reserved-memory/firmware", "reg", "u", *divmod(kept, 4 * GIB), 0, MIB)
 
     with compromised_host(kernel, "krustvm", dtb=dtb, **machine) as host, Vmm(host) as vmm:
         start, end = rcore_area(host)
         # The first bank is all that the Pi's own devices can reach.
         assert bank_of(start) == bank_of(end - 1) == banks[-1]
+        assert end <= kept
+        # The kernel's own page structures take 1.6%, and its image and bounce buffers the rest.
+        usable = counters(host, "/proc/meminfo")["MemTotal"] << 10
+        assert usable + (end - start) > sum(sizes) * 0.98 - 90 * MIB
 
         # A guest gets the huge page that was set aside last, so they move through all of RAM.
         used = set()

@@ -77,6 +77,12 @@ def test_pi_boots_from_the_card_fills_it_and_runs_protected_guests(image, boot, 
         assert console.sh("findmnt -no SOURCE /boot/firmware").startswith("/dev/mmcblk")
         assert int(console.sh("df --output=size -m / | tail -n 1")) > 3500
         assert "firmware/authorized_keys" in console.sh("sshd -T -C user=root | grep keysfile")
+        (cma, cma_mib), (area, area_mib) = (
+            re.search(rf"{what} at (0x\w+),\D+(\d+) MiB", console.transcript).groups()
+            for what in ("CMA memory pool", "Rcore area")
+        )
+        apart = (int(area, 16) - int(cma, 16)) >> 20
+        assert apart >= int(cma_mib) or apart <= -int(area_mib)
         assert console.sh("cat /sys/kernel/krustvm/cpus") == "4\n"
         assert "\n0 failed" in console.sh("krustvm selftest")
 

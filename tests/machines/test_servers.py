@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """The host's own kernel on a server: UEFI, ACPI, KASLR, NUMA, and all of a recent CPU."""
 
-import errno
 import re
 from pathlib import Path
 
@@ -84,7 +83,7 @@ def test_guest_of_16_gib_takes_memory_from_every_node(server):
 
 @pytest.mark.slow("servers", packages=["acpica-tools", "device-tree-compiler"])
 @pytest.mark.parametrize("firmware", ["acpi", "device-tree"])
-def test_debug_frame_that_the_firmware_names_is_closed_to_the_host(firmware, tmp_path):
+def test_debug_frame_that_the_firmware_names_is_closed_and_its_driver_survives(firmware, tmp_path):
     if firmware == "acpi":
         (tmp_path / "frame.asl").write_text(DEBUG_FRAME_TABLE)
         output("iasl", tmp_path / "frame.asl")
@@ -96,9 +95,9 @@ def test_debug_frame_that_the_firmware_names_is_closed_to_the_host(firmware, tmp
 
     def read(mode):
         with compromised_host(build(Spec.host()), mode, linux=Spec.host(), **machine) as host:
-            return hostile(host, "device", DEBUG_FRAME)[0]
+            return hostile(host, "device", DEBUG_FRAME + 16)[1].to_bytes(8, "little")
 
-    assert [read("nvhe"), read("krustvm")] == [0, -errno.EFAULT]
+    assert [read("nvhe"), read("krustvm")] == [b"QEMU CFG", bytes(8)]
 
 
 def test_host_keeps_its_cpus_features_beside_a_busy_guest():

@@ -35,9 +35,11 @@ def _installed(packages: Packages) -> Path:
         say("Installing the kernel and krustvm in that system")
         for deb in debs:
             shutil.copy(deb, folder / "root/tmp")
+        # Otherwise the initramfs would wait for the swap of the machine that made it.
+        (folder / "root/etc/initramfs-tools/conf.d/resume").write_text("RESUME=none\n")
         bootstrap.run(folder / "root", "dpkg -i /tmp/*.deb; rm /tmp/*.deb")
 
-    key = cache.digest(*_PACKAGES, *(deb.read_bytes() for deb in debs))
+    key = cache.digest(Path(__file__).read_bytes(), *(deb.read_bytes() for deb in debs))
     return cache.made_once("installed-system", key, make) / "root"
 
 

@@ -30,17 +30,18 @@ int hostile_read(u64 *x)
 	return peek(x[0], &x[0]);
 }
 
-/* address -> word */
+/* Reads as CoreSight's drivers do, with interrupts off and no fixup. address -> word */
 int hostile_device(u64 *x)
 {
 	void __iomem *device = ioremap(x[0], sizeof(*x));
-	int ret;
 
 	if (!device)
 		return -ENOMEM;
-	ret = copy_from_kernel_nofault(x, (void __force *)device, sizeof(*x));
+	local_irq_disable();
+	x[0] = readq(device);
+	local_irq_enable();
 	iounmap(device);
-	return ret;
+	return 0;
 }
 
 /* address, word */
