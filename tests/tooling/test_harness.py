@@ -37,11 +37,10 @@ def test_slow(): pass
     ],
 )
 def test_last_line_and_status_tell_the_outcome(tmp_path, arguments, last_line):
-    (tmp_path / "tests").mkdir()
     shutil.copy(CHECKOUT / "pyproject.toml", tmp_path)
-    shutil.copy(CHECKOUT / "tests/conftest.py", tmp_path / "tests")
-    (tmp_path / "tests/test_sample.py").write_text(SAMPLE)
-    command = [sys.executable, "-m", "pytest", "-o", f"pythonpath='{CHECKOUT}'", *arguments]
+    shutil.copy(CHECKOUT / "tests/conftest.py", tmp_path)
+    (tmp_path / "test_sample.py").write_text(SAMPLE)
+    command = [sys.executable, "-m", "pytest", "-o", f"pythonpath='{CHECKOUT}'", ".", *arguments]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert done.stdout.splitlines()[-1] == last_line
     assert (done.returncode == 0) == last_line.endswith(" 0 failed")

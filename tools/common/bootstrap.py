@@ -78,5 +78,5 @@ def _bootstrap(suite: str, target: Path, *options: str) -> None:
         *options,
         *("--arch=arm64", f"--components={_COMPONENTS}", f"--keyring={apt.KEYRING}"),
         *(f"--aptopt={line}" for line in proxies.splitlines()),
-        *(suite, target, *sources),
+        *(suite, str(target), *sources),
     )

@@ -28,7 +28,7 @@ def toolchain() -> Path:
 
 
 def _find(*folder: Path) -> subprocess.CompletedProcess[str]:
-    command = ("sh", CHECKOUT / "rcore/find_rust.sh", *folder)
+    command: list[str | Path] = ["sh", CHECKOUT / "rcore/find_rust.sh", *folder]
     return subprocess.run(command, capture_output=True, text=True, check=False)
 
 

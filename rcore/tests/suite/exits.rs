@@ -103,7 +103,7 @@ fn wait_is_over_when_the_guest_runs_again_but_a_fault_repeats() {
     }
 }
 
-fn serror(iss: u64) -> Syndrome {
+pub fn serror(iss: u64) -> Syndrome {
     trap(0x2f, iss)
 }
 

@@ -3,6 +3,7 @@
 
 use krustvm::arch::state::{GuestState, Registers};
 
+use crate::exits::serror;
 use crate::rig::*;
 
 /// Checks that the calls which build a VM are refused.
@@ -40,7 +41,7 @@ fn launched_vm_cannot_be_built_on_even_after_it_has_stopped_itself() {
     let rig = board_with_gicv();
     let vm = rig.victim();
     refuses_building(&rig, vm, Error::WrongState);
-    assert_eq!(rig.run(vm.vcpu(0), &[Op::LeaveSError]), exit(ExitReason::Serror));
+    assert_eq!(rig.run(vm.vcpu(0), &[Op::LeaveSError(serror(0))]), exit(ExitReason::Serror));
     refuses_building(&rig, vm, Error::WrongState);
     assert_eq!(rig.read(FRAME), Err(Aborted));
 }

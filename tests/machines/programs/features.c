@@ -15,7 +15,7 @@
 
 #define SVE_BYTES	256
 /* Long enough for the scheduler to run a vCPU in between. */
-#define SPINS		(1UL << 28)
+#define SPINS		0x10000000UL
 #define NOP		0xd503201f
 #define BTI_C		0xd503245f
 #define RET		0xd65f03c0
@@ -39,7 +39,7 @@ static int signal_of(void (*function)(unsigned long), unsigned long argument)
 	return WIFSIGNALED(status) ? WTERMSIG(status) : 0;
 }
 
-static bool sve(void)
+static bool vectors(void)
 {
 	unsigned char before[SVE_BYTES], after[SVE_BYTES] = { 0 };
 	unsigned long spins = SPINS;
@@ -53,9 +53,9 @@ static bool sve(void)
 	return !memcmp(before, after, SVE_BYTES);
 }
 
-static uint64_t mac(void)
+static __u64 mac(void)
 {
-	uint64_t code;
+	__u64 code;
 
 	asm volatile(".arch armv8.3-a; pacga %0, %1, %1" : "=r" (code) : "r" (SPINS));
 	return code;
@@ -63,7 +63,7 @@ static uint64_t mac(void)
 
 static bool keys(void)
 {
-	uint64_t first = mac();
+	__u64 first = mac();
 
 	usleep(200000);
 	return mac() == first && !prctl(PR_PAC_RESET_KEYS, PR_PAC_APGAKEY, 0, 0, 0) &&
@@ -72,7 +72,7 @@ static bool keys(void)
 
 static void call_code_that_starts_with(unsigned long instruction)
 {
-	uint32_t *code = page(PROT_EXEC | PROT_BTI);
+	__u32 *code = page(PROT_EXEC | PROT_BTI);
 
 	code[0] = instruction;
 	code[1] = RET;
@@ -105,7 +105,7 @@ static bool perf(void)
 {
 	struct perf_event_attr cycles = { .type = PERF_TYPE_HARDWARE, .size = sizeof(cycles) };
 	int counter = syscall(SYS_perf_event_open, &cycles, 0, -1, -1, 0);
-	uint64_t first, second;
+	__u64 first, second;
 
 	return read(counter, &first, 8) == 8 && !usleep(200000) && read(counter, &second, 8) == 8 &&
 	       second > first;
@@ -113,7 +113,7 @@ static bool perf(void)
 
 int main(void)
 {
-	printf("%s%s%s%s%s\n", sve() ? "sve " : "", keys() ? "keys " : "", bti() ? "bti " : "",
-	       mte() ? "mte " : "", perf() ? "perf" : "");
+	printf("%s%s%s%s%s\n", vectors() ? "sve " : "", keys() ? "keys " : "",
+	       bti() ? "bti " : "", mte() ? "mte " : "", perf() ? "perf" : "");
 	return 0;
 }
