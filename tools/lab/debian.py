@@ -16,11 +16,9 @@ QEMU_SUITES = {"7.2": apt.SUITE, "10.0": "trixie"}
 _QEMU = "usr/bin/qemu-system-aarch64"
 _LOADER = "ld-linux-aarch64.so.1"
 _LIBRARY_FOLDERS = ("lib/aarch64-linux-gnu", "usr/lib/aarch64-linux-gnu")
-# Copied by name, since QEMU opens them at run time.
-_QEMU_DATA = {
-    "/usr/share/qemu/efi-virtio.rom": "usr/lib/ipxe/qemu/efi-virtio.rom",
-    "/usr/share/qemu/keymaps/en-us": "usr/share/qemu/keymaps/en-us",
-}
+# Copied by name, since QEMU opens them at run time. Each release has them in one of these folders.
+_QEMU_DATA = ("efi-virtio.rom", "keymaps/en-us")
+_DATA_FOLDERS = ("usr/lib/ipxe/qemu", "usr/share/qemu")
 
 
 def user_space(qemu: str = "7.2") -> Path:
@@ -35,7 +33,7 @@ def user_space(qemu: str = "7.2") -> Path:
             bootstrap.extract(packages, root, suite=QEMU_SUITES[qemu])
             shutil.copy(next(root.glob("**/bin/busybox")), folder)
             files = {f"/{_QEMU}": root / _QEMU, **_libraries(root, root / _QEMU)}
-            files |= {name: root / path for name, path in _QEMU_DATA.items()}
+            files |= {f"/usr/share/qemu/{n}": _find(root, _DATA_FOLDERS, n) for n in _QEMU_DATA}
             loader = {f"/lib/{_LOADER}": f"aarch64-linux-gnu/{_LOADER}"}
             (folder / "qemu.cpio").write_bytes(cpio.archive(files, loader))
 
@@ -92,13 +90,13 @@ def _libraries(root: Path, program: Path) -> dict[str, Path]:
         for name in re.findall(r"\(NEEDED\).*\[(.*)\]", dynamic):
             place = f"/{_LIBRARY_FOLDERS[0]}/{name}"
             if place not in found:
-                found[place] = _library(root, name)
+                found[place] = _find(root, _LIBRARY_FOLDERS, name)
                 waiting.append(found[place])
     return found
 
 
-def _library(root: Path, name: str) -> Path:
-    for folder in _LIBRARY_FOLDERS:
+def _find(root: Path, folders: tuple[str, ...], name: str) -> Path:
+    for folder in folders:
         if (path := root / folder / name).is_file():
             return path
     raise Error(f"Debian's arm64 packages lack {name}, which QEMU needs")
