@@ -16,6 +16,7 @@ def rcore_files(checkout: Path, prefix: str = "") -> dict[str, sync.Content]:
     return {
         **sync.listing(checkout / "rcore", prefix + "rcore/"),
         **sync.listing(checkout / "bindings", prefix + "bindings/"),
+        **sync.listing(checkout / "format", prefix + "format/"),
         prefix + "Makefile.rcore": str(checkout / "Makefile.rcore"),
     }
 

@@ -29,6 +29,8 @@ struct Space {
     regime: Regime,
     /// The CPUs that may have cached some of it.
     exposed: Cpus,
+    /// Whether any CPU has ever loaded it.
+    used: bool,
 }
 
 /// Everything that a walk from some known root reaches.
@@ -101,7 +103,7 @@ impl Mmu {
             assert_eq!(space.regime, regime, "two tables have one VMID");
             return regime.vmid;
         }
-        self.spaces.insert(regime.vmid, Space { regime, exposed: 0 });
+        self.spaces.insert(regime.vmid, Space { regime, exposed: 0, used: false });
         for (table, first) in regime.root_tables() {
             assert!(self.reachable.tables.insert(table, first).is_none(), "a root is shared");
             walker::visit_table(&self.memory, table, first, &mut |place, _, entry| {
@@ -115,7 +117,8 @@ impl Mmu {
     pub fn select(&mut self, cpu: usize, stage2: Option<Stage2>) {
         self.loaded[cpu] = stage2.map(|stage2| self.watch(stage2));
         if let Some(vmid) = self.loaded[cpu] {
-            self.spaces.get_mut(&vmid).unwrap().exposed |= 1 << cpu;
+            let space = self.spaces.get_mut(&vmid).unwrap();
+            (space.exposed, space.used) = (space.exposed | 1 << cpu, true);
         }
     }
 
@@ -249,7 +252,7 @@ impl Mmu {
         self.spaces[&vmid].regime.walk(&self.memory, input)
     }
 
-    /// Whether any table or TLB leads to any of `frames`.
+    /// Whether a TLB, or a table that has ever been loaded, leads to any of `frames`.
     pub fn reaches(&self, frames: &Range<u64>) -> bool {
         let in_table = (1..=3).map(walker::span).any(|size| {
             let mut outputs = (frames.start & !(size - 1)..frames.end).step_by(size as usize);
@@ -259,7 +262,10 @@ impl Mmu {
             Entry::Leaf(leaf) => overlap(&leaf.outputs(), frames),
             _ => false,
         };
-        in_table || self.stale_leaves.iter().any(leads_there)
+        let used = self.spaces.iter().filter(|(_, space)| space.used);
+        let mut mapped = used.flat_map(|(&vmid, _)| self.mappings(vmid));
+        let in_use = in_table && mapped.any(|run| overlap(&run.outputs(), frames));
+        in_use || self.stale_leaves.iter().any(leads_there)
     }
 
     pub fn vmids(&self) -> Vec<u16> {

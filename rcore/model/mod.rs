@@ -185,6 +185,22 @@ impl Window {
         });
     }
 
+    /// Copies the first bytes, through the cache.
+    pub fn read(&self, to: &mut [u8]) {
+        current(|machine, _| {
+            let ram = &mut machine.state().ram;
+            to.iter_mut().zip(self.frames.clone()).for_each(|(to, at)| *to = ram.read(at, true));
+        });
+    }
+
+    /// Overwrites the first bytes, as far as the cache.
+    pub fn write(&self, from: &[u8]) {
+        current(|machine, _| {
+            let ram = &mut machine.state().ram;
+            self.frames.clone().zip(from).for_each(|(at, &byte)| ram.write(at, byte, true));
+        });
+    }
+
     /// Writes the frames to DRAM, and drops them from the data cache.
     pub fn clean_and_invalidate(&self) {
         step(Event::Clean, |state, _| {

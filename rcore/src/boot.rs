@@ -10,6 +10,7 @@ use crate::memory::{Geometry, NptInfo, PmemInfo, Pool, Record};
 use crate::metadata::{CpuInfo, Platform, RcoreMetadata, VcpuInfo};
 use crate::regions::{Area, GenericArea, SharedPages};
 use crate::sync::KMutex;
+use crate::trust::{Keys, Trust};
 use crate::vm::{Admission, HOST_VMID, Power, VcpuContext, VmInfo};
 use crate::{Error, abi, require};
 
@@ -38,6 +39,10 @@ pub fn build(info: &abi::BootInfo, mut area: Area) -> Result<&'static RcoreMetad
     require(in_order && in_reach && apart && area_in_ram, Error::BadPlatform)?;
     require(!mpidrs.is_empty(), Error::BadPlatform)?;
 
+    let signers = used(&info.trust.signers, info.trust.nr_signers)?;
+    let signers =
+        area.metadata(signers.len(), |at| signers.get(at).copied().ok_or(Error::BadPlatform))?;
+
     let most_vms = if host_geometry.wide_vmid { MAX_VMS } else { MAX_VMS_NARROW };
     let ram_size: u64 = banks.iter().map(|bank| bank.size()).sum();
     let nr_vms = (ram_size / RAM_PER_VM).saturating_add(MIN_VMS).min(most_vms);
@@ -65,6 +70,7 @@ pub fn build(info: &abi::BootInfo, mut area: Area) -> Result<&'static RcoreMetad
             id: info.id,
             extensions: extensions(info),
             spectre_answers: info.spectre.answers,
+            trust: Trust::new(&info.trust, signers),
             ram,
             gicv,
             shared,
@@ -72,6 +78,7 @@ pub fn build(info: &abi::BootInfo, mut area: Area) -> Result<&'static RcoreMetad
             guest_roots,
         },
         admission: KMutex::new(Admission),
+        keys: KMutex::new(Keys::new(&info.trust)),
         pmem: KMutex::new(pmem),
         pool: KMutex::new(Pool::new(pool)),
         cpus,

@@ -11,6 +11,7 @@
 //! | [`calls`] | what the host may ask of Rcore and of the firmware |
 //! | [`exits`] | runs a vCPU, and decides what the host learns of each exit |
 //! | [`vm`] | a VM's life, and its vCPUs |
+//! | [`trust`] | signatures, keys, reports and random numbers |
 //! | [`memory`] | who owns each frame, and the tables that enforce it |
 //! | [`regions`] | the only ways to reach memory |
 //! | [`hardware`] | registers, caches and TLBs |
@@ -40,6 +41,7 @@ pub mod metadata;
 #[allow(unsafe_code)]
 pub mod regions;
 pub mod sync;
+pub mod trust;
 pub mod vm;
 
 #[allow(unsafe_code)]
@@ -48,6 +50,7 @@ pub mod hardware;
 
 pub use krustvm_bindings as abi;
 pub use krustvm_bindings::Error;
+pub use krustvm_format as format;
 
 /// Turns a check on untrusted input into an error.
 fn require(condition: bool, error: Error) -> Result<(), Error> {

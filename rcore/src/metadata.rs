@@ -10,6 +10,7 @@ use crate::calls::firmware::PendingStart;
 use crate::memory::{Geometry, PmemInfo, Pool};
 use crate::regions::{GenericArea, RunPage, SharedPages, TableRegion};
 use crate::sync::{Held, KMutex};
+use crate::trust::{Keys, Trust};
 use crate::vm::{Admission, Power, VcpuContext, VcpuSlot, VmId, VmInfo};
 use crate::{Error, abi, hardware, invariant};
 
@@ -23,6 +24,8 @@ pub struct Platform {
     pub extensions: Extensions,
     /// What a guest is told of the three `SMCCC_ARCH_WORKAROUND` calls.
     pub spectre_answers: [u64; 3],
+    /// Whom the machine's owner trusts.
+    pub trust: Trust,
     /// The RAM of the host and the guests.
     pub ram: GenericArea,
     /// The only device that a guest can be given.
@@ -53,6 +56,7 @@ pub struct VcpuInfo {
 pub struct RcoreMetadata {
     pub(crate) platform: Platform,
     pub(crate) admission: KMutex<Admission>,
+    pub(crate) keys: KMutex<Keys>,
     pub(crate) pmem: KMutex<PmemInfo>,
     pub(crate) pool: KMutex<Pool>,
     pub(crate) cpus: &'static [CpuInfo],

@@ -10,6 +10,7 @@ use spin::mutex::{TicketMutex, TicketMutexGuard};
 
 use crate::calls::firmware::PendingStart;
 use crate::memory::{PmemInfo, Pool};
+use crate::trust::Keys;
 use crate::vm::{Admission, Power, VcpuContext, VmInfo};
 
 /// A place in the lock order.
@@ -28,7 +29,7 @@ lock_order! {
     0: Nothing;
     1: Admission, VcpuContext;
     2: VmInfo;
-    3: PendingStart, PmemInfo, Pool, Power;
+    3: Keys, PendingStart, PmemInfo, Pool, Power;
 }
 
 /// What a CPU holds when it enters Rcore.

@@ -60,6 +60,7 @@ struct krustvm_guest {
 
 	struct ratelimit_state touches;
 	bool its_reported;
+	bool is_signed;
 	struct list_head node;
 	struct kobject kobj;
 	struct rcu_head rcu;
@@ -75,9 +76,33 @@ extern phys_addr_t krustvm_area_base, krustvm_area_size;
 extern unsigned int krustvm_nr_cpus;
 DECLARE_PER_CPU(struct krustvm_run_page *, krustvm_run_page);
 
+bool krustvm_injected(const char *step);
+
 /* image.S */
 extern struct krustvm_image krustvm_image;
 extern char krustvm_image_end[];
+extern const u8 krustvm_image_digest[32];
+
+/* trust.c */
+extern u64 krustvm_trust_flags;
+extern u8 krustvm_digest[32];
+
+const char *krustvm_describe_trust(struct krustvm_trust *info);
+void krustvm_forget_secret(void);
+void krustvm_log_trust(void);
+void krustvm_wipe(void *start, size_t size);
+
+/* signed.c */
+struct krustvm_hints {
+	gpa_t image;
+	gpa_t tree;
+	u64 tree_size;
+};
+
+bool krustvm_find_signed(struct kvm_vcpu *boot, struct krustvm_hints *hints);
+int krustvm_verify(struct krustvm_guest *guest, const struct krustvm_hints *hints);
+void krustvm_log_refusal(u64 reason);
+int krustvm_power_off(struct kvm_vcpu *vcpu);
 
 /* platform.c */
 const char *krustvm_describe_machine(struct krustvm_boot_info *info);

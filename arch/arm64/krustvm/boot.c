@@ -68,7 +68,7 @@ static int __init parse_fail(char *arg)
 early_param("krustvm.fail", parse_fail);
 #endif
 
-static bool __init injected(const char *step)
+bool __init krustvm_injected(const char *step)
 {
 	return !strcmp(failing_step, step);
 }
@@ -121,7 +121,7 @@ void __init krustvm_reserve(void)
 	size = max(size, ALIGN(wanted_size, SZ_2M));
 
 	krustvm_debug("reserving %llu of %llu MiB", size >> 20, ram >> 20);
-	if (!injected("reserve"))
+	if (!krustvm_injected("reserve"))
 		krustvm_area_base = memblock_phys_alloc(size, SZ_2M);
 	if (!krustvm_area_base) {
 		fail("no %llu MiB of RAM are free in one piece; reserve less at boot", size >> 20);
@@ -167,21 +167,21 @@ static void __init start_rcore(void)
 	int error;
 
 	krustvm_debug("checking %u CPUs", num_online_cpus());
-	reason = injected("cpus") ? "a CPU was made to fail" : krustvm_check_cpus();
+	reason = krustvm_injected("cpus") ? "a CPU was made to fail" : krustvm_check_cpus();
 	if (!reason && image->magic != KRUSTVM_IMAGE_MAGIC)
 		reason = "Rcore's image is damaged; build the kernel again";
 	if (!reason) {
 		krustvm_debug("copying %zu bytes of Rcore to 0x%llx", file_size, krustvm_area_base);
 		memcpy_and_pad(area, image->end, image, file_size, 0);
-		reason = krustvm_describe_machine(info);
+		reason = krustvm_describe_machine(info) ?: krustvm_describe_trust(&info->trust);
 	}
 	if (reason) {
 		fail("%s", reason);
 		return;
 	}
-	info->area.base = krustvm_area_base + (injected("mmu") ? PAGE_SIZE : 0);
+	info->area.base = krustvm_area_base + (krustvm_injected("mmu") ? PAGE_SIZE : 0);
 	info->area.size = krustvm_area_size;
-	if (injected("metadata"))
+	if (krustvm_injected("metadata"))
 		info->nr_banks = 0;
 	krustvm_nr_cpus = info->nr_cpus;
 	memset(area + krustvm_area_size - PAGE_SIZE, 0, PAGE_SIZE);
@@ -211,14 +211,16 @@ static noinline int __init krustvm_hand_over(void)
 {
 	void *area = __va(krustvm_area_base);
 
+	cpus_read_lock();
+	if (krustvm_area_size)
+		start_rcore();
+	cpus_read_unlock();
+	krustvm_forget_secret();
 	if (!krustvm_area_size)
 		return 0;
 
-	cpus_read_lock();
-	start_rcore();
-	cpus_read_unlock();
-
 	if (krustvm_state != KRUSTVM_ACTIVE) {
+		krustvm_wipe(area, krustvm_area_size);
 		kmemleak_free_part_phys(krustvm_area_base, krustvm_area_size);
 		free_reserved_area(area, area + krustvm_area_size, -1, NULL);
 		krustvm_area_size = 0;
@@ -228,6 +230,7 @@ static noinline int __init krustvm_hand_over(void)
 	pr_info("Rcore owns EL2 on %u CPUs; guests are protected from the host's CPUs\n",
 		krustvm_nr_cpus);
 	pr_info("DMA is not protected: a hostile host can reach guest memory through a device\n");
+	krustvm_log_trust();
 	return 0;
 }
 

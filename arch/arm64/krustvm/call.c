@@ -49,6 +49,14 @@ const char *krustvm_error_name(int error)
 		[KRUSTVM_E_NOT_GRANTED]		= "not granted",
 		[KRUSTVM_E_GRANTED]		= "still granted",
 		[KRUSTVM_E_TOO_MANY_GRANTS]	= "granted too many times",
+		[KRUSTVM_E_BAD_IMAGE]		= "a damaged image",
+		[KRUSTVM_E_NEWER_IMAGE]		= "a later format or version",
+		[KRUSTVM_E_BAD_SIGNATURE]	= "a bad signature",
+		[KRUSTVM_E_UNTRUSTED_SIGNER]	= "an untrusted signer",
+		[KRUSTVM_E_UNSIGNED]		= "not signed",
+		[KRUSTVM_E_POLICY]		= "against the image's policy",
+		[KRUSTVM_E_NO_ENTROPY]		= "no source of random numbers",
+		[KRUSTVM_E_NO_SECRET]		= "no platform secret",
 	};
 
 	return error >= 0 && error < ARRAY_SIZE(names) ? names[error] : "an unknown error";

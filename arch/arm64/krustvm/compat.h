@@ -7,7 +7,9 @@
 #define __KRUSTVM_COMPAT_H
 
 #include <linux/kvm_host.h>
+#include <linux/random.h>
 #include <linux/version.h>
+#include <asm/archrandom.h>
 #include <asm/kvm_emulate.h>
 
 #define KRUSTVM_LINUX_5		(LINUX_VERSION_MAJOR < 6)
@@ -29,6 +31,15 @@ static inline bool krustvm_has_gic_sysregs(void)
 	return cpus_have_final_cap(ARM64_HAS_GIC_CPUIF_SYSREGS);
 #else
 	return cpus_have_final_cap(ARM64_HAS_SYSREG_GIC_CPUIF);
+#endif
+}
+
+static inline bool krustvm_random_seed_long(unsigned long *word)
+{
+#if KRUSTVM_LINUX_5
+	return arch_get_random_seed_long(word);
+#else
+	return arch_get_random_seed_longs(word, 1);
 #endif
 }
 

@@ -56,7 +56,7 @@ int krustvm_vcpu_prepare(struct kvm_vcpu *vcpu)
 		ret = -EPERM;
 	}
 	mutex_unlock(&vm->lock);
-	return ret ?: 1;
+	return ret == -EKEYREJECTED ? krustvm_power_off(vcpu) : ret ?: 1;
 }
 
 /* Turns the verdict of KVM's handler into the answer for Rcore. */
@@ -198,7 +198,7 @@ bool krustvm_claims_exit(struct kvm_vcpu *vcpu)
 	const unsigned long claimed = BIT(KRUSTVM_EXIT_FAULT) | BIT(KRUSTVM_EXIT_MMIO_READ) |
 				      BIT(KRUSTVM_EXIT_MMIO_WRITE) | BIT(KRUSTVM_EXIT_CPU_ON) |
 				      BIT(KRUSTVM_EXIT_CPU_OFF) | BIT(KRUSTVM_EXIT_SERROR) |
-				      BIT(KRUSTVM_EXIT_RELINQUISH);
+				      BIT(KRUSTVM_EXIT_RELINQUISH) | BIT(KRUSTVM_EXIT_REFUSAL);
 
 	return vcpu->arch.krustvm.error || (claimed & BIT(vcpu->arch.krustvm.reason));
 }
@@ -306,6 +306,9 @@ int krustvm_handle_exit(struct kvm_vcpu *vcpu)
 		return handle_cpu_on(vcpu);
 	case KRUSTVM_EXIT_CPU_OFF:
 		return handle_cpu_off(vcpu);
+	case KRUSTVM_EXIT_REFUSAL:
+		krustvm_log_refusal(vcpu->arch.krustvm.target);
+		return krustvm_power_off(vcpu);
 	default:
 		krustvm_complain("vCPU %d raised a system error, and cannot go on; reset the VM",
 				 vcpu->vcpu_id);

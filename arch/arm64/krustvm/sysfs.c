@@ -46,6 +46,26 @@ static const char * const state_names[] = {
 	[KRUSTVM_ACTIVE]	= "active",
 };
 
+static const char *secret_state(void)
+{
+	if (!(krustvm_trust_flags & KRUSTVM_TRUST_SECRET))
+		return "none";
+	return krustvm_trust_flags & KRUSTVM_TRUST_SECRET_EXPOSED ? "exposed" : "protected";
+}
+
+/* Empty if there is no secret. */
+static ssize_t platform_key_show(struct kobject *kobj, struct kobj_attribute *attr, char *buf)
+{
+	struct arm_smccc_res low, high;
+	int error = krustvm_query(KRUSTVM_CALL_PLATFORM_KEY, 0, 0, &low) |
+		    krustvm_query(KRUSTVM_CALL_PLATFORM_KEY, 1, 0, &high);
+	u64 key[] = { low.a1, low.a2, high.a1, high.a2 };
+
+	return error ? sysfs_emit(buf, "\n") : sysfs_emit(buf, "%32phN\n", key);
+}
+
+static struct kobj_attribute platform_key_attr = __ATTR_RO(platform_key);
+
 ATTRIBUTE(state, "%s", state_names[krustvm_state]);
 ATTRIBUTE(reason, "%s", krustvm_reason);
 
@@ -54,6 +74,9 @@ static struct attribute *always_attrs[] = { &state_attr.attr, &reason_attr.attr,
 ATTRIBUTE(version, "%u.%u.%u", version_part(32), version_part(16), version_part(0));
 ATTRIBUTE(cpus, "%u", krustvm_nr_cpus);
 ATTRIBUTE(dma_protected, "%d", false);
+ATTRIBUTE(rcore_digest, "%32phN", krustvm_digest);
+ATTRIBUTE(secret, "%s", secret_state());
+ATTRIBUTE(signed_only, "%d", !!(krustvm_trust_flags & KRUSTVM_TRUST_SIGNED_ONLY));
 ATTRIBUTE(reserved_bytes, "%llu", krustvm_area_size);
 ATTRIBUTE(pool_bytes, "%lu", ask(KRUSTVM_CALL_POOL_INFO).a1);
 ATTRIBUTE(pool_free_bytes, "%lu", ask(KRUSTVM_CALL_POOL_INFO).a2);
@@ -64,6 +87,10 @@ static struct attribute *active_attrs[] = {
 	&version_attr.attr,
 	&cpus_attr.attr,
 	&dma_protected_attr.attr,
+	&platform_key_attr.attr,
+	&rcore_digest_attr.attr,
+	&secret_attr.attr,
+	&signed_only_attr.attr,
 	&reserved_bytes_attr.attr,
 	&pool_bytes_attr.attr,
 	&pool_free_bytes_attr.attr,
@@ -85,6 +112,7 @@ static unsigned long count_granted(struct krustvm_guest *guest)
 }
 
 ATTRIBUTE(kind, "%s", "protected");
+ATTRIBUTE(verified, "%d", to_guest(kobj)->is_signed);
 ATTRIBUTE(pid, "%d", to_guest(kobj)->pid);
 ATTRIBUTE(vcpus, "%u", to_guest(kobj)->nr_vcpus);
 ATTRIBUTE(pages, "%lu", READ_ONCE(to_guest(kobj)->owned_pages));
@@ -93,6 +121,7 @@ ATTRIBUTE(ram_bytes, "%lu", to_guest(kobj)->ram_pages << PAGE_SHIFT);
 
 static struct attribute *guest_attrs[] = {
 	&kind_attr.attr,
+	&verified_attr.attr,
 	&pid_attr.attr,
 	&vcpus_attr.attr,
 	&pages_attr.attr,

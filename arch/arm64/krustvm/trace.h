@@ -26,6 +26,7 @@ TRACE_DEFINE_ENUM(KRUSTVM_EXIT_SYSTEM_OFF);
 TRACE_DEFINE_ENUM(KRUSTVM_EXIT_SYSTEM_RESET);
 TRACE_DEFINE_ENUM(KRUSTVM_EXIT_SERROR);
 TRACE_DEFINE_ENUM(KRUSTVM_EXIT_RELINQUISH);
+TRACE_DEFINE_ENUM(KRUSTVM_EXIT_REFUSAL);
 
 /* Every call but VCPU_RUN, which shows as its exit. */
 TRACE_EVENT(krustvm_call,
@@ -50,7 +51,9 @@ TRACE_EVENT(krustvm_call,
 				       call_name(VM_VCPU), call_name(VM_GICV), call_name(VM_LOAD),
 				       call_name(VM_LAUNCH), call_name(VM_DONATE),
 				       call_name(VM_DESTROY), call_name(VM_INFO),
-				       call_name(VM_OFFER), call_name(TAKE_BACK)),
+				       call_name(VM_OFFER), call_name(TAKE_BACK),
+				       call_name(VM_VERIFY), call_name(VM_PURGE),
+				       call_name(PLATFORM_KEY)),
 		      __entry->x[0], __entry->x[1], __entry->x[2], __entry->x[3], __entry->error)
 );
 
@@ -81,7 +84,8 @@ TRACE_EVENT(krustvm_exit,
 				       exit_name(MMIO_WRITE), exit_name(REG_READ),
 				       exit_name(REG_WRITE), exit_name(CPU_ON), exit_name(CPU_OFF),
 				       exit_name(SYSTEM_OFF), exit_name(SYSTEM_RESET),
-				       exit_name(SERROR), exit_name(RELINQUISH)),
+				       exit_name(SERROR), exit_name(RELINQUISH),
+				       exit_name(REFUSAL)),
 		      __entry->address, __entry->size, __entry->data)
 );
 

@@ -196,6 +196,8 @@ static int build(struct krustvm_guest *guest, struct kvm_vcpu *boot)
 	unsigned long pc = *vcpu_pc(boot);
 	struct kvm_memory_slot *slot = NULL;
 	int ret = collect_ram(guest);
+	struct krustvm_hints hints;
+	bool is_signed;
 
 	if (ret)
 		return ret;
@@ -203,6 +205,11 @@ static int build(struct krustvm_guest *guest, struct kvm_vcpu *boot)
 		krustvm_complain("a protected VM cannot start at 0x%lx, outside its RAM; %s", pc,
 				 "use -kernel, not firmware in flash or a saved state");
 		return -ENOEXEC;
+	}
+	is_signed = krustvm_find_signed(boot, &hints);
+	if (!is_signed && (krustvm_trust_flags & KRUSTVM_TRUST_SIGNED_ONLY)) {
+		krustvm_complain("this host starts only signed images; see krustvm image --help");
+		return -EKEYREJECTED;
 	}
 	ret = lock_memory(guest) ?: create(guest) ?: offer_extensions(guest, boot);
 	if (ret)
@@ -213,6 +220,9 @@ static int build(struct krustvm_guest *guest, struct kvm_vcpu *boot)
 		if (ret)
 			return ret;
 	}
+	ret = is_signed ? krustvm_verify(guest, &hints) : 0;
+	if (ret)
+		return ret;
 	return unexpected("launch a VM", krustvm_call(KRUSTVM_CALL_VM_LAUNCH, guest->handle,
 						      boot->vcpu_id, pc, vcpu_get_reg(boot, 0)));
 }

@@ -24,6 +24,7 @@ struct krustvm_image {
 #define KRUSTVM_MAX_CPUS	1024
 #define KRUSTVM_MAX_BANKS	256
 #define KRUSTVM_MAX_HIDDEN	1024
+#define KRUSTVM_MAX_SIGNERS	16
 
 #define KRUSTVM_BOOT_PSCI		0x1 /* PSCI 0.2 or later, through SMC */
 #define KRUSTVM_BOOT_GICV3		0x2
@@ -56,6 +57,21 @@ struct krustvm_spectre {
 	__u64 answers[3];		/* to a guest's ARCH_FEATURES for _1, _2 and _3 */
 };
 
+#define KRUSTVM_TRUST_SIGNED_ONLY	0x1
+#define KRUSTVM_TRUST_SEED		0x2 /* the seed is random */
+#define KRUSTVM_TRUST_SECRET		0x4 /* the firmware passed a secret */
+#define KRUSTVM_TRUST_SECRET_EXPOSED	0x8 /* from a store that root on the host can read */
+
+/* Rcore wipes this when it has read it. */
+struct krustvm_trust {
+	__u64 flags;
+	__u64 nr_signers;		/* with none, an image may have any signer */
+	__u8 rcore_digest[32];
+	__u8 seed[32];
+	__u8 secret[32];
+	__u8 signers[KRUSTVM_MAX_SIGNERS][32];
+};
+
 /*
  * The area starts with the image. It ends with a run page for each CPU and
  * then the sink page, which stay open to the host.
@@ -75,10 +91,11 @@ struct krustvm_boot_info {
 	struct krustvm_range banks[KRUSTVM_MAX_BANKS];
 	/* Devices that could look into a guest, such as debug frames. */
 	struct krustvm_range hidden[KRUSTVM_MAX_HIDDEN];
+	struct krustvm_trust trust;
 };
 
 _Static_assert(sizeof(struct krustvm_image) == 40, "image header layout");
 _Static_assert(__builtin_offsetof(struct krustvm_boot_info, mpidr) == 176, "boot info layout");
-_Static_assert(sizeof(struct krustvm_boot_info) == 28848, "boot info layout");
+_Static_assert(sizeof(struct krustvm_boot_info) == 29472, "boot info layout");
 
 #endif /* __KRUSTVM_BOOT_H */

@@ -14,6 +14,29 @@
 #define KRUSTVM_GUEST_REVOKE		0xc6004b82 /* the same */
 #define KRUSTVM_GUEST_RELINQUISH	0xc6004b83 /* address, bytes */
 
+/* Only a signed guest has these. They also give x1 as above, and then their results. */
+#define KRUSTVM_GUEST_RAM		0xc6004b84 /* index -> address, bytes */
+#define KRUSTVM_GUEST_REFUSE		0xc6004b85 /* enum krustvm_refusal. It does not return */
+#define KRUSTVM_GUEST_REPORT		0xc6004b86 /* page, data in x2 to x9 -> bytes */
+#define KRUSTVM_GUEST_SEALING_KEY	0xc6004b87 /* version, flags -> x2 to x5, version, DMA */
+
+#define KRUSTVM_REPORT_DATA_BYTES	64
+#define KRUSTVM_SEALING_KEY_BYTES	32
+
+#define KRUSTVM_SEAL_OWN_VERSION	0x1 /* in place of the version that is given */
+#define KRUSTVM_SEAL_WITHOUT_DMA	0x2 /* as on a machine whose DMA is not protected */
+
+/* Why the shim of a signed image did not start its kernel. */
+enum krustvm_refusal {
+	KRUSTVM_REFUSAL_KERNEL = 1,
+	KRUSTVM_REFUSAL_INITRD,
+	KRUSTVM_REFUSAL_PADDING,
+	KRUSTVM_REFUSAL_PLACEMENT,
+	KRUSTVM_REFUSAL_DEVICE_TREE,
+	KRUSTVM_REFUSAL_POOL,
+	KRUSTVM_REFUSAL_BUG,
+};
+
 /* -> 0, KRUSTVM_GUEST_MAGIC, KRUSTVM_GRANT_BYTES, KRUSTVM_MAX_GRANT_RANGES */
 #define KRUSTVM_GUEST_INFO		0xc6004b80
 #define KRUSTVM_GUEST_MAGIC		0x004d56747375724b /* "KrustVM" */

@@ -21,6 +21,7 @@
 #define KRUSTVM_CALL_POOL_INFO	0xc6004b01 /* -> bytes, free bytes */
 #define KRUSTVM_CALL_GIC_INFO	0xc6004b02 /* -> ICH_VTR_EL2 */
 #define KRUSTVM_CALL_SINK	0xc6004b03 /* physical address, 1 for a write */
+#define KRUSTVM_CALL_PLATFORM_KEY 0xc6004b04 /* 0 or 1 -> that half of the public key */
 #define KRUSTVM_CALL_VM_CREATE	0xc6004b10 /* VM slot -> VM */
 #define KRUSTVM_CALL_VM_RAM	0xc6004b11 /* VM, guest address, size */
 #define KRUSTVM_CALL_VM_VCPU	0xc6004b12 /* VM, vCPU id, vCPU slot */
@@ -31,6 +32,8 @@
 #define KRUSTVM_CALL_VM_DESTROY	0xc6004b17 /* VM -> 1 if there is more to do */
 #define KRUSTVM_CALL_VM_INFO	0xc6004b18 /* VM -> granted pages */
 #define KRUSTVM_CALL_VM_OFFER	0xc6004b19 /* VM, 1 for pointer authentication, SVE bytes */
+#define KRUSTVM_CALL_VM_VERIFY	0xc6004b1a /* VM, image, device tree, its size */
+#define KRUSTVM_CALL_VM_PURGE	0xc6004b1b /* VM -> 1 if there is more to do */
 #define KRUSTVM_CALL_VCPU_RUN	0xc6004b20 /* VM, vCPU slot */
 #define KRUSTVM_CALL_TAKE_BACK	0xc6004b21 /* VM, vCPU slot -> guest address, size */
 
@@ -41,6 +44,12 @@
 #define KRUSTVM_MAX_SVE_BYTES		64
 #define KRUSTVM_MAX_TRANSFER		0x200000
 #define KRUSTVM_GICV_SIZE		0x2000
+
+/* A signed image has these bytes at these offsets: "KVMs" and "KrustIMG". */
+#define KRUSTVM_SIGNED_MARK		0x734d564b
+#define KRUSTVM_SIGNED_MARK_AT		4
+#define KRUSTVM_SIGNED_MAGIC		0x474d49747375724b
+#define KRUSTVM_SIGNED_MAGIC_AT		64
 
 /*
  * Marks an external abort that Rcore injected into the host. This is
@@ -81,6 +90,7 @@ enum krustvm_exit_reason {
 	KRUSTVM_EXIT_SYSTEM_RESET,
 	KRUSTVM_EXIT_SERROR,
 	KRUSTVM_EXIT_RELINQUISH,	/* address, size: RAM to take back */
+	KRUSTVM_EXIT_REFUSAL,		/* data: enum krustvm_refusal */
 };
 
 /* A field that the reason does not use is zero. */

@@ -82,6 +82,7 @@ pub fn relay(local: &mut Local, held: &mut Held<Nothing>, [x0, x1, x2, x3]: [u64
         Policy::Shutdown => {
             let (_closed, mut held) = core.admission.lock_outer(held);
             vm::destroy_all(core, &mut held);
+            core.keys.lock(&mut held).wipe();
             hardware::wipe_guest_stacks(local.index, core.cpus.len());
             return forward();
         }

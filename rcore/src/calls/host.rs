@@ -8,7 +8,7 @@ use crate::arch::state::{Extensions, Start};
 use crate::metadata::Local;
 use crate::sync::{Held, Nothing};
 use crate::vm::{self, VcpuId, VmHandle};
-use crate::{Error, abi, exits, require};
+use crate::{Error, abi, exits, require, trust};
 
 /// Major, minor and patch, in 16 bits each.
 const VERSION: u64 = (number(env!("CARGO_PKG_VERSION_MAJOR")) << 32)
@@ -44,6 +44,10 @@ pub fn call(
         }
         abi::CALL_GIC_INFO => return Ok([local.cpu.ich_vtr().ok_or(Error::NotSupported)?, 0, 0]),
         abi::CALL_SINK => core.pmem.lock(held).sink(x1, boolean(x2)?)?,
+        abi::CALL_PLATFORM_KEY => {
+            let [a, b, c, d] = trust::words(&core.keys.lock(held).public()?);
+            return Ok(if boolean(x1)? { [c, d, 0] } else { [a, b, 0] });
+        }
         abi::CALL_VM_CREATE => return Ok([vm::create(core, held, core.vm_id(x1)?)?.0, 0, 0]),
         abi::CALL_VM_RAM => vm::add_ram(core, held, handle, GuestPages::new(x2, x3)?)?,
         abi::CALL_VM_VCPU => vm::add_vcpu(core, held, handle, vcpu_id(x2)?, core.vcpu_slot(x3)?)?,
@@ -52,6 +56,8 @@ pub fn call(
             vm::offer(core, held, handle, Extensions { keys: boolean(x2)?, sve_bytes: x3 })?;
         }
         abi::CALL_VM_LOAD => vm::load(core, held, handle, GuestPages::new(x2, x4)?, x3)?,
+        abi::CALL_VM_VERIFY => vm::verify(core, held, handle, x2, GuestPages::new(x3, x4)?)?,
+        abi::CALL_VM_PURGE => return Ok([vm::purge(core, held, handle)? as u64, 0, 0]),
         abi::CALL_VM_LAUNCH => {
             vm::launch(core, held, handle, vcpu_id(x2)?, Start { pc: x3, context: x4 })?;
         }

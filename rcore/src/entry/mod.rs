@@ -65,17 +65,22 @@ static CORE: Once<&RcoreMetadata> = Once::new();
 /// Builds Rcore's state, and returns 0 or an error. It starts with the MMU off.
 extern "C" fn boot() -> u64 {
     unsafe extern "C" {
-        static rcore_boot_info: abi::BootInfo;
+        static mut rcore_boot_info: abi::BootInfo;
     }
+    let place = &raw mut rcore_boot_info;
     // SAFETY: every bit pattern is a `BootInfo`. The kernel wrote it before this call, and is
     // trusted to leave the area alone until it has lost it.
-    let info = unsafe { &rcore_boot_info };
+    let info = unsafe { &*place };
     // SAFETY: the kernel calls this once, with the MMU off, and has reserved `info.area` for us.
     let area = unsafe { stage1::enable(info) };
     let core = area.and_then(|area| {
         hardware::set_work_arounds(info);
         crate::boot::build(info, area)
     });
+    // SAFETY: nothing that `build` made borrows from `info`.
+    let trust = unsafe { &mut (*place).trust };
+    *trust = abi::Trust::default();
+    hardware::clean_to_dram(trust);
     match core {
         Ok(core) => {
             CORE.call_once(|| core);

@@ -81,9 +81,22 @@ rcore_boot_entry:
 	stp	x18, x30, [sp, #-32]!
 	str	x1, [sp, #16]
 	bl	{boot}
+	// Keys were derived on this stack, and DRAM may outlive a reset.
+	sub	x1, sp, #{STACK_SIZE}
+	add	x1, x1, #32
+3:	stp	xzr, xzr, [x1]
+	dc	civac, x1
+	add	x1, x1, #16
+	cmp	sp, x1
+	b.hi	3b
+	dsb	sy
 	ldr	x1, [sp, #16]
 	ldp	x18, x30, [sp], #32
 	msr	sctlr_el2, x1
+	// The host's next interrupt would save what is left of those keys on its stack.
+	.irp	n, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17
+	mov	x\n, #0
+	.endr
 	eret
 
 // fn rcore_enable_mmu(start, end). What was written with the MMU off is in DRAM only, so this

@@ -9,6 +9,8 @@ mod features;
 pub mod inject;
 mod protocol;
 mod psci;
+mod random;
+mod signed;
 mod sysreg;
 mod vendor;
 
@@ -87,7 +89,9 @@ fn run_locked(
             *vcpu.power.lock(held) = Power::Off;
         }
         // Its power state stays `On`, so that nothing can start it again.
-        Exit::SystemOff | Exit::SystemReset | Exit::SError => context.online = None,
+        Exit::SystemOff | Exit::SystemReset | Exit::SError | Exit::Refusal(_) => {
+            context.online = None
+        }
         _ => {}
     }
     Ok(())

@@ -71,6 +71,7 @@ pub enum Exit {
     SystemReset,
     SError,
     Relinquish(GuestPages),
+    Refusal(u8),
 }
 
 impl Exit {
@@ -91,6 +92,7 @@ impl Exit {
             Self::SystemReset => (ExitReason::SystemReset, 0, 0, 0),
             Self::SError => (ExitReason::Serror, 0, 0, 0),
             Self::Relinquish(pages) => (ExitReason::Relinquish, pages.start(), pages.size(), 0),
+            Self::Refusal(reason) => (ExitReason::Refusal, 0, 0, reason.into()),
         };
         let gic_vmcr = vmcr & ICH_VMCR_SHOWN;
         page.set_exit(&abi::Exit { reason: reason as u64, address, size, data, gic_vmcr });

@@ -4,7 +4,7 @@
 //! Rcore sets every result, and keeps where a vCPU is to start. The host only hears that it has a
 //! thread to wake, or to put to sleep.
 
-use super::{Exit, Guest};
+use super::{Exit, Guest, signed};
 use crate::arch::smccc::*;
 use crate::arch::state::Start;
 use crate::vm::{Power, VcpuId};
@@ -33,6 +33,11 @@ impl Guest<'_, '_> {
             CPU_OFF => return Some(Exit::CpuOff),
             SYSTEM_OFF => return Some(Exit::SystemOff),
             SYSTEM_RESET => return Some(Exit::SystemReset),
+            TRNG_VERSION | TRNG_FEATURES | TRNG_GET_UUID | TRNG_RND32 | TRNG_RND64 => {
+                self.random_call(function, x1);
+                return None;
+            }
+            signed::RAM..=signed::SEALING_KEY => return self.signed_call(function),
             _ => return self.vendor_call(function),
         };
         self.registers().set(0, result);

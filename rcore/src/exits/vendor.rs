@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 //! A guest's calls about its memory: KrustVM's own, and those of mainline's protected guests.
 //!
-//! Every argument is in a register, so Rcore never reads a guest's memory.
+//! Every argument is in a register, so these never read a guest's memory.
 
 use super::{Exit, Guest};
 use crate::arch::address::{GuestPages, PAGE_SIZE};

@@ -10,7 +10,7 @@ use crate::arch::address::PAGE_SIZE;
 /// The stack starts here. The page below it is not mapped.
 pub const STACK: u64 = PAGE_SIZE;
 /// The size of the stack. `check_image.py` proves that it is enough.
-pub const STACK_SIZE: u64 = 4 * PAGE_SIZE;
+pub const STACK_SIZE: u64 = 8 * PAGE_SIZE;
 /// The size of its lower half, on which guests run.
 pub const GUEST_STACK_SIZE: u64 = STACK_SIZE / 2;
 /// The top of the stack and the page of the CPU's own data. `TPIDR_EL2` points here.

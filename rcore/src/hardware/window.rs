@@ -60,6 +60,26 @@ impl Window {
         }
     }
 
+    fn bytes(&self) -> impl Iterator<Item = *mut u8> {
+        self.addresses().map(|address| super::pointer(address).cast())
+    }
+
+    /// Copies the first bytes, each once.
+    pub fn read(&self, to: &mut [u8]) {
+        for (to, from) in to.iter_mut().zip(self.bytes()) {
+            // SAFETY: the window maps this address.
+            *to = unsafe { from.read_volatile() };
+        }
+    }
+
+    /// Overwrites the first bytes, as far as the cache.
+    pub fn write(&self, from: &[u8]) {
+        for (to, &from) in self.bytes().zip(from) {
+            // SAFETY: the window maps this address, writable, and holds nothing of Rcore's.
+            unsafe { to.write_volatile(from) };
+        }
+    }
+
     /// Writes the frames to the point of coherency, and drops them from every data cache.
     pub fn clean_and_invalidate(&self) {
         clean_and_invalidate(self.addresses());

@@ -8,7 +8,7 @@ use super::descriptor::{DEVICE, MEMORY};
 use super::{NptInfo, Pool, Settled, Unmapped};
 use crate::arch::address::{Frames, Guest, GuestPages, Space};
 use crate::arch::state::Stage2;
-use crate::regions::GenericArea;
+use crate::regions::{GenericArea, GenericPhysRegion};
 use crate::{Error, abi, invariant, require};
 
 /// The guest addresses that are RAM. An access inside them never becomes MMIO.
@@ -16,7 +16,8 @@ use crate::{Error, abi, invariant, require};
 pub struct RamRanges([Option<GuestPages>; abi::MAX_RAM_RANGES]);
 
 impl RamRanges {
-    fn iter(&self) -> impl Iterator<Item = GuestPages> {
+    /// Each range, in the order in which the host added them.
+    pub fn iter(&self) -> impl Iterator<Item = GuestPages> {
         self.0.iter().map_while(|&range| range)
     }
 
@@ -124,6 +125,12 @@ impl GuestMemory {
             next = run.end();
         }
         pages.starting_at(next)
+    }
+
+    /// The frame of one page, if it has one.
+    pub fn frame(&self, ram: &GenericArea, page: GuestPages) -> Option<GenericPhysRegion> {
+        let (_, frames) = self.npt.first_mapped(page).filter(|_| self.ram.contain(page))?;
+        Some(invariant(ram.region(frames).ok()))
     }
 
     /// Takes one of the [`Self::runs`] out of the VM.

@@ -122,10 +122,14 @@ impl PmemInfo {
     pub fn change_grants(
         &mut self,
         (vm, open): (VmId, &mut u64),
+        most_open: u64,
         runs: impl Iterator<Item = Frames> + Clone,
         step: Step,
     ) -> Result<(), Error> {
-        if let Err((done, error)) = self.count((vm, open), runs.clone(), step, usize::MAX) {
+        let counted = self.count((vm, open), runs.clone(), step, usize::MAX);
+        let allowed =
+            require(*open <= most_open, Error::Policy).map_err(|error| (usize::MAX, error));
+        if let Err((done, error)) = counted.and(allowed) {
             invariant(self.count((vm, open), runs, step.inverse(), done).ok());
             return Err(error);
         }

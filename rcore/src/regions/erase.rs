@@ -12,10 +12,10 @@ pub fn erase_state(state: &mut GuestState) {
     unsafe { ptr::from_mut(state).write_bytes(0, 1) };
 }
 
-/// Sets `place` to `None`, with nothing left of what it held.
-pub fn erase<T: Copy>(place: &mut Option<T>) {
+/// Sets `place` to `None`, with nothing left of what it held. That is not dropped.
+pub fn erase<T>(place: &mut Option<T>) {
     let place = ptr::from_mut(place);
-    // SAFETY: we have it borrowed, it needs no drop, and it is valid again before any use.
+    // SAFETY: we have it borrowed, and it is valid again before any use.
     unsafe {
         place.write_bytes(0, 1);
         hint::black_box(place).write(None);

@@ -59,7 +59,25 @@ impl GenericPhysRegion {
         window.clean_and_invalidate();
     }
 
-    /// The same, and for instruction fetches too.
+    /// Copies out the first bytes. No line stays cached to hide a later write with the MMU off.
+    pub fn read(&self, to: &mut [u8]) {
+        // SAFETY: as in `scrub`.
+        let window = unsafe { hardware::Window::open(self.0) };
+        window.read(to);
+        window.clean_and_invalidate();
+    }
+
+    /// Overwrites the first bytes, in DRAM too.
+    pub fn write(&self, from: &[u8]) {
+        // SAFETY: as in `scrub`.
+        let window = unsafe { hardware::Window::open(self.0) };
+        // The rest of a line that is already cached may be older than DRAM.
+        window.clean_and_invalidate();
+        window.write(from);
+        window.clean_and_invalidate();
+    }
+
+    /// The same as `clean`, and for instruction fetches too.
     pub fn settle(&self) {
         self.clean();
         hardware::invalidate_instruction_caches();

@@ -9,8 +9,8 @@ use crate::metadata::RcoreMetadata;
 use crate::sync::{Held, Nothing};
 use crate::{Error, abi, invariant, require};
 
-/// Bounds the table work of one [`destroy`] call when the VM's frames are scattered.
-const RUNS_PER_CALL: usize = 32;
+/// Bounds the table work of one call when the VM's frames are scattered.
+pub(super) const RUNS_PER_CALL: usize = 32;
 
 /// Whether a job that resumes has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,7 +33,8 @@ pub fn create(core: &RcoreMetadata, held: &mut Held<Nothing>, id: VmId) -> Resul
     let tables = core.pool.lock(&mut held).region();
     let memory = GuestMemory::new(NptInfo::new(root, tables, geometry, id.vmid()));
     let (extensions, vcpus) = (Extensions::default(), [None; abi::MAX_VCPUS]);
-    info.vm = Some(Vm { phase: Phase::Building, memory, extensions, granted: 0, vcpus });
+    info.vm =
+        Some(Vm { phase: Phase::Building, memory, extensions, identity: None, granted: 0, vcpus });
     info.generation = info.generation.wrapping_add(1);
     Ok(VmHandle::new(id, info.generation))
 }
@@ -153,7 +154,8 @@ fn give(
     Ok(())
 }
 
-/// Ends the host's say over the VM's contents, and turns its first vCPU on.
+/// Ends the host's say over the VM's contents, and turns its first vCPU on. A signed VM starts in
+/// its shim, whatever `start` is.
 pub fn launch(
     core: &RcoreMetadata,
     held: &mut Held<Nothing>,
@@ -161,13 +163,19 @@ pub fn launch(
     boot: VcpuId,
     start: Start,
 ) -> Result<(), Error> {
-    in_phase(core, held, handle, Phase::Building, |vm, held| {
-        let vcpu = core.vcpu(vm.vcpu(boot).ok_or(Error::NoSuchVcpu)?)?;
-        require(vm.memory.ram().contain_address(start.pc), Error::NotGuestRam)?;
-        *vcpu.power.lock(held) = Power::Starting(start);
-        vm.phase = Phase::Running;
-        Ok(())
-    })
+    let (mut info, mut held) = core.vm(handle.id())?.lock_outer(held);
+    let vm = info.get(handle)?;
+    let start = match vm.phase {
+        Phase::Building if core.platform.trust.signed_only() => return Err(Error::Unsigned),
+        Phase::Building => start,
+        Phase::Verified(shim) => shim,
+        _ => return Err(Error::WrongState),
+    };
+    let vcpu = core.vcpu(vm.vcpu(boot).ok_or(Error::NoSuchVcpu)?)?;
+    require(vm.memory.ram().contain_address(start.pc), Error::NotGuestRam)?;
+    *vcpu.power.lock(&mut held) = Power::Starting(start);
+    vm.phase = Phase::Running;
+    Ok(())
 }
 
 /// Does a bounded part of ending the VM. No frame leaves it while one of its vCPUs runs.

@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-only
-//! A VM's life: built, launched, stopped, reclaimed, in that order and never back.
+//! A VM's life: built, verified if it is signed, launched, stopped, reclaimed, in that order and never back.
 //!
 //! The host chooses the slots, and Rcore checks that they are free. Each step locks the VM, checks
 //! everything, and then commits without failing.
 
 mod lifecycle;
 mod sharing;
+mod signed;
 mod vcpu;
 
 pub use lifecycle::{
@@ -13,10 +14,13 @@ pub use lifecycle::{
     offer,
 };
 pub use sharing::{Outcome, change_grants, check_relinquish, take_back};
+pub use signed::{purge, verify};
 pub use vcpu::{Online, Pending, Power, VcpuContext, VcpuId, VcpuSlot};
 
-use crate::arch::state::Extensions;
+use crate::arch::state::{Extensions, Start};
+use crate::format::Policy;
 use crate::memory::GuestMemory;
+use crate::trust::Identity;
 use crate::{Error, abi};
 
 /// The VMID of the host's table.
@@ -65,6 +69,10 @@ pub struct Admission;
 enum Phase {
     /// The host is describing and loading it.
     Building,
+    /// Its image has been verified, and whatever else the host loaded is being zeroed.
+    Purging(signed::Purge),
+    /// It holds only its image and a device tree, and can start only here.
+    Verified(Start),
     /// It has been launched.
     Running,
     /// Its vCPUs are being taken away.
@@ -78,6 +86,8 @@ pub struct Vm {
     phase: Phase,
     memory: GuestMemory,
     extensions: Extensions,
+    /// What its signer vouches for, if it has one.
+    identity: Option<Identity>,
     /// How many of its frames are open to the host.
     granted: u64,
     /// The slot of each vCPU, by its id.
@@ -93,6 +103,16 @@ impl Vm {
     /// How many of its frames are open to the host.
     pub fn granted(&self) -> u64 {
         self.granted
+    }
+
+    /// What its signer vouches for.
+    pub fn identity(&self) -> Result<&Identity, Error> {
+        self.identity.as_ref().ok_or(Error::Unsigned)
+    }
+
+    /// What it may do.
+    pub fn policy(&self) -> Policy {
+        self.identity.as_ref().map_or(Policy::OPEN, |identity| identity.policy)
     }
 
     /// The slot of one of its vCPUs.

@@ -3,8 +3,9 @@
 //! them up. The host can start none of this.
 
 use super::{Pending, Phase, VcpuContext, VcpuSlot, VmHandle};
-use crate::arch::address::GuestPages;
+use crate::arch::address::{GuestPages, PAGE_SIZE};
 use crate::arch::smccc::SUCCESS;
+use crate::format::calls;
 use crate::memory::{Grant, Step};
 use crate::metadata::RcoreMetadata;
 use crate::sync::{Held, Nothing};
@@ -29,7 +30,10 @@ pub fn change_grants(
 ) -> Result<Outcome, Error> {
     let (mut info, mut held) = core.vm(handle.id())?.lock_outer(held);
     let vm = info.in_phase(handle, Phase::Running)?;
-    let memory = &vm.memory;
+    let (memory, policy) = (&vm.memory, vm.policy());
+    let (Step::Grant(kind) | Step::Revoke(kind)) = step;
+    let call = if kind == Grant::Shared { calls::SHARE } else { calls::GRANT };
+    require(policy.calls & call != 0, Error::Policy)?;
     require(ranges.clone().all(|pages| memory.ram().contain(pages)), Error::NotGuestRam)?;
     if let Some(pages) = ranges.clone().find_map(|pages| memory.unbacked(pages)) {
         require(matches!(step, Step::Grant(_)), Error::NotGranted)?;
@@ -46,7 +50,8 @@ pub fn change_grants(
         // DRAM may still hold what the guest has overwritten, for an uncached read to find.
         clean();
     }
-    core.pmem.lock(&mut held).change_grants((handle.id(), &mut vm.granted), runs.clone(), step)?;
+    let (open, most) = ((handle.id(), &mut vm.granted), policy.max_granted / PAGE_SIZE);
+    core.pmem.lock(&mut held).change_grants(open, most, runs.clone(), step)?;
     if let Step::Revoke(Grant::ReadWrite | Grant::Shared) = step {
         // The host may have left one value in a cache and another in DRAM, for the guest to check
         // the first and use the second.
@@ -64,7 +69,9 @@ pub fn check_relinquish(
 ) -> Result<(), Error> {
     require(pages.size() <= abi::RELINQUISH_BYTES, Error::TooLarge)?;
     let (mut info, mut held) = core.vm(handle.id())?.lock_outer(held);
-    let memory = info.running(handle)?.memory();
+    let vm = info.running(handle)?;
+    require(vm.policy().calls & calls::RELINQUISH != 0, Error::Policy)?;
+    let memory = vm.memory();
     require(memory.ram().contain(pages), Error::NotGuestRam)?;
     let mut pmem = core.pmem.lock(&mut held);
     let private = memory.runs(pages).all(|(_, frames)| pmem.private_to(frames, handle.id()));

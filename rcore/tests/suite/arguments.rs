@@ -225,7 +225,8 @@ fn launch_needs_a_vcpu_and_a_pc_in_ram() {
 fn unknown_calls_and_those_of_the_kernels_stub_are_refused() {
     let rig = Rig::new();
     let stub = 0..=4;
-    for function in stub.chain([CALL_SINK + 1, CALL_VCPU_RUN + 2, CALL_INFO << 32, 0xc400_0003, !0])
+    for function in
+        stub.chain([CALL_PLATFORM_KEY + 1, CALL_VCPU_RUN + 2, CALL_INFO << 32, 0xc400_0003, !0])
     {
         rig.refuses(function, &[FRAME], NotSupported);
     }

@@ -4,6 +4,7 @@
 mod rig;
 
 mod arguments;
+mod attestation;
 mod boot;
 mod caches;
 mod exits;
@@ -22,6 +23,7 @@ mod races;
 mod relinquish;
 mod run_page;
 mod sequences;
+mod signed;
 mod sink;
 mod system_registers;
 mod tables;

@@ -13,7 +13,7 @@ pub const HOST_VECTORS: u64 = 0xffff_8000_0001_0800;
 /// `PSTATE` at EL1, on its own stack, with every interrupt masked.
 pub const EL1_MASKED: u64 = 0x3c5;
 
-const ERRORS: [Error; 20] = {
+const ERRORS: [Error; 28] = {
     use Error::*;
     [
         NotSupported,
@@ -36,6 +36,14 @@ const ERRORS: [Error; 20] = {
         NotGranted,
         Granted,
         TooManyGrants,
+        BadImage,
+        NewerImage,
+        BadSignature,
+        UntrustedSigner,
+        Unsigned,
+        Policy,
+        NoEntropy,
+        NoSecret,
     ]
 };
 

@@ -14,6 +14,7 @@ mod checks;
 mod host;
 mod run;
 mod sharing;
+mod signed;
 mod vm;
 
 use std::sync::{Arc, Mutex};
@@ -25,6 +26,7 @@ pub use krustvm::hardware::{Access, Defect, Event, Op, Violation, interleave};
 pub use krustvm::{Error, abi};
 pub use run::*;
 pub use sharing::*;
+pub use signed::*;
 pub use vm::*;
 
 use krustvm::arch::address::Frames;

@@ -1,0 +1,58 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! A signed image. docs/formats.md describes it.
+//!
+//! Every field has a fixed place, and every offset follows from the sizes. So nothing nests, and no
+//! two parts can overlap. This runs at EL2.
+
+#![no_std]
+#![forbid(unsafe_code)]
+#![deny(missing_docs, clippy::arithmetic_side_effects, clippy::indexing_slicing)]
+
+mod layout;
+mod manifest;
+mod payload;
+pub mod shim;
+
+pub use layout::{Layout, Sizes};
+pub use manifest::{Manifest, Policy, calls};
+pub use payload::check_payload;
+
+/// The first page holds an arm64 Image header, the manifest, the command line and the signature.
+pub const PAGE: usize = 4096;
+/// A SHA-256 digest.
+pub type Digest = [u8; 32];
+
+/// Where the command line is in the first page.
+pub const COMMAND_LINE: core::ops::Range<usize> = 1024..3072;
+/// Where the signature is in the first page. The measurement covers the rest, and then the shim.
+pub const SIGNATURE: usize = PAGE - 64;
+/// The last bytes of the file. A kernel may end in zeros, which is also what a cut file leaves.
+pub const END_MARK: [u8; 8] = *b"KrustEND";
+
+const SIGNING_CONTEXT: [u8; 32] = *b"KrustVM signed image, format 1\0\0";
+
+/// Why a first page is refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Error {
+    /// It is not a signed image.
+    Magic,
+    /// It has a format that this code does not know.
+    Format(u32),
+    /// A size is zero, unaligned or past its limit.
+    Size,
+    /// Its fields disagree, or a reserved one is set.
+    Inconsistent,
+}
+
+/// What the signer signs. The context keeps a key that has other uses from signing one by chance.
+pub fn signed_message(measurement: &Digest) -> [u8; 64] {
+    let mut message = [0; 64];
+    let bytes = SIGNING_CONTEXT.iter().chain(measurement);
+    message.iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
+    message
+}
+
+/// The part of `bytes` before the first NUL.
+pub fn until_nul(bytes: &[u8]) -> &[u8] {
+    bytes.split(|&byte| byte == 0).next().unwrap_or(bytes)
+}

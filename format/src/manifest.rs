@@ -1,0 +1,165 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! The arm64 Image header and the manifest, which start the first page.
+
+use crate::{Digest, Error, Layout, PAGE, Sizes};
+
+/// The guest calls that a policy can allow.
+#[allow(missing_docs)]
+pub mod calls {
+    /// `GRANT_MEM`, `GRANT`, and their revocations.
+    pub const GRANT: u32 = 1 << 0;
+    /// Mainline's `MEM_SHARE` and `MEM_UNSHARE`.
+    pub const SHARE: u32 = 1 << 1;
+    pub const RELINQUISH: u32 = 1 << 2;
+    pub const REPORT: u32 = 1 << 3;
+    pub const SEALING_KEY: u32 = 1 << 4;
+    pub const ALL: u32 = GRANT | SHARE | RELINQUISH | REPORT | SEALING_KEY;
+}
+
+/// What Rcore lets a VM do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Policy {
+    /// Some of [`calls`].
+    pub calls: u32,
+    /// The most vCPUs that it starts with.
+    pub max_vcpus: u32,
+    /// The most bytes that are open to the host at once.
+    pub max_granted: u64,
+}
+
+impl Policy {
+    /// Forbids nothing.
+    pub const OPEN: Self = Self { calls: calls::ALL, max_vcpus: u32::MAX, max_granted: u64::MAX };
+}
+
+/// What the signer says of an image.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Manifest {
+    /// A later one can derive an earlier one's sealing key.
+    pub version: u32,
+    pub policy: Policy,
+    pub sizes: Sizes,
+    /// The bytes of the restricted DMA pool, for a kernel without KrustVM's driver.
+    pub dma_pool: u64,
+    /// An Ed25519 public key.
+    pub signer: [u8; 32],
+    pub initrd_digest: Digest,
+    pub kernel_digest: Digest,
+    /// Printable ASCII, padded with NULs.
+    pub name: [u8; 64],
+}
+
+const FORMAT: u32 = 1;
+const HEADER: usize = 64;
+/// `b` to the shim, on the second page.
+const BRANCH: u32 = 0x1400_0000 | (PAGE as u32 / 4);
+/// Little-endian, with 4 KiB pages, and anywhere in RAM.
+const IMAGE_FLAGS: u64 = 0b1010;
+
+/// Takes fields off the front of some bytes.
+struct Reader<'a>(&'a [u8]);
+
+impl Reader<'_> {
+    fn bytes<const N: usize>(&mut self) -> [u8; N] {
+        let (field, rest) = self.0.split_first_chunk().unwrap_or((&[0; N], &[]));
+        self.0 = rest;
+        *field
+    }
+
+    fn u32(&mut self) -> u32 {
+        u32::from_le_bytes(self.bytes())
+    }
+
+    fn u64(&mut self) -> u64 {
+        u64::from_le_bytes(self.bytes())
+    }
+}
+
+impl Manifest {
+    /// The size of the header and the manifest together.
+    pub const SIZE: usize = 304;
+    /// The header's second instruction, which never runs. The host knows an image by this or by
+    /// [`Self::MAGIC`], so that no single flaw makes it pass for an unsigned kernel.
+    pub const MARK: [u8; 4] = *b"KVMs";
+    /// The manifest's first bytes.
+    pub const MAGIC: [u8; 8] = *b"KrustIMG";
+
+    /// Checks untrusted bytes. It does not check their signature.
+    pub fn parse(bytes: &[u8; Self::SIZE]) -> Result<(Self, Layout), Error> {
+        let mut from = Reader(bytes);
+        let (_, magic, format) = (from.bytes::<HEADER>(), from.bytes(), from.u32());
+        if magic != Self::MAGIC {
+            return Err(Error::Magic);
+        }
+        if format != FORMAT {
+            return Err(Error::Format(format));
+        }
+        let manifest = Self {
+            version: from.u32(),
+            policy: Policy { calls: from.u32(), max_vcpus: from.u32(), max_granted: from.u64() },
+            sizes: Sizes {
+                shim: from.u64(),
+                initrd: from.u64(),
+                kernel: from.u64(),
+                kernel_memory: from.u64(),
+                kernel_offset: from.u64(),
+            },
+            dma_pool: from.u64(),
+            signer: from.bytes(),
+            initrd_digest: from.bytes(),
+            kernel_digest: from.bytes(),
+            name: from.bytes(),
+        };
+        if manifest.to_bytes()? != *bytes {
+            return Err(Error::Inconsistent);
+        }
+        Ok((manifest, Layout::new(&manifest.sizes)?))
+    }
+
+    /// The name without its padding.
+    pub fn name(&self) -> &[u8] {
+        crate::until_nul(&self.name)
+    }
+
+    /// The only bytes that parse as this manifest.
+    pub fn to_bytes(&self) -> Result<[u8; Self::SIZE], Error> {
+        let Self { policy, sizes, .. } = self;
+        let layout = Layout::new(sizes)?;
+        let mut padding = self.name.iter().skip_while(|byte| matches!(byte, b' '..=b'~'));
+        let pool_fits =
+            self.dma_pool.is_multiple_of(PAGE as u64) && self.dma_pool <= policy.max_granted;
+        if padding.any(|&byte| byte != 0) || policy.calls & !calls::ALL != 0 || !pool_fits {
+            return Err(Error::Inconsistent);
+        }
+        let fields: [&[u8]; 24] = [
+            &BRANCH.to_le_bytes(),
+            &Self::MARK,
+            &layout.text_offset.to_le_bytes(),
+            &layout.scratch.end.to_le_bytes(),
+            &IMAGE_FLAGS.to_le_bytes(),
+            &[0; 24],
+            b"ARM\x64",
+            &[0; 4],
+            &Self::MAGIC,
+            &FORMAT.to_le_bytes(),
+            &self.version.to_le_bytes(),
+            &policy.calls.to_le_bytes(),
+            &policy.max_vcpus.to_le_bytes(),
+            &policy.max_granted.to_le_bytes(),
+            &sizes.shim.to_le_bytes(),
+            &sizes.initrd.to_le_bytes(),
+            &sizes.kernel.to_le_bytes(),
+            &sizes.kernel_memory.to_le_bytes(),
+            &sizes.kernel_offset.to_le_bytes(),
+            &self.dma_pool.to_le_bytes(),
+            &self.signer,
+            &self.initrd_digest,
+            &self.kernel_digest,
+            &self.name,
+        ];
+        let mut bytes = [0; Self::SIZE];
+        bytes.iter_mut().zip(fields.into_iter().flatten()).for_each(|(to, from)| *to = *from);
+        Ok(bytes)
+    }
+}

@@ -1,0 +1,171 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! Reports, sealing keys and random numbers, and who gets which.
+
+use std::collections::BTreeSet;
+
+use coset::cbor::{self, Value, cbor};
+use coset::{CoseSign1, TaggedCborSerializable};
+use ed25519_dalek::{Signature, VerifyingKey};
+
+use crate::rig::*;
+
+const TRNG_VERSION: u64 = 0x8400_0050;
+const TRNG_RND32: u64 = 0x8400_0053;
+const TRNG_RND64: u64 = 0xc400_0053;
+const OWN: [u64; 2] = [0, abi::SEAL_OWN_VERSION];
+
+fn platform_key(rig: &Rig) -> Result<VerifyingKey, Error> {
+    let half = |index| rig.call(abi::CALL_PLATFORM_KEY, &[index]);
+    let ([a, b, _], [c, d, _]) = (half(0)?, half(1)?);
+    Ok([a, b, c, d].map(u64::to_le_bytes).as_flattened().try_into().unwrap())
+}
+
+fn sealing_key(rig: &Rig, vm: Vm, [version, flags]: [u64; 2]) -> Result<Vec<u64>, Error> {
+    let x = rig.quietly(vm.vcpu(0), &hvc(&[abi::GUEST_SEALING_KEY, version, flags])).registers.x;
+    verdict(&x).map(|()| x[2..6].to_vec())
+}
+
+fn key_of(manifest: &Manifest, machine: impl FnOnce(&mut abi::Trust)) -> Vec<u64> {
+    let rig = Rig::trusting(machine);
+    sealing_key(&rig, rig.launch_signed(0, manifest), OWN).unwrap()
+}
+
+fn claims(rig: &Rig, vm: Vm) -> Value {
+    let call = hvc(&[abi::GUEST_REPORT, DATA, 1, 2, 3, 4, 5, 6, 7, 8]);
+    assert_eq!(rig.run(vm.vcpu(0), &call), fault(DATA));
+    rig.donate(vm, DATA, FRAME, PAGE).unwrap();
+    let x = rig.quietly(vm.vcpu(0), &call).registers.x;
+    verdict(&x).unwrap();
+    let words = (DATA..DATA + x[2]).step_by(8).map(|at| rig.guest_read(vm.vcpu(0), at).unwrap());
+    let bytes: Vec<u8> = words.flat_map(u64::to_le_bytes).take(x[2] as usize).collect();
+
+    let token = CoseSign1::from_tagged_slice(&bytes).unwrap();
+    let key = platform_key(rig).unwrap();
+    let check = |signature: &[u8], message: &[u8]| {
+        key.verify_strict(message, &Signature::from_slice(signature).unwrap())
+    };
+    token.verify_signature(&[], check).unwrap();
+    cbor::from_reader(&token.payload.unwrap()[..]).unwrap()
+}
+
+#[test]
+fn report_is_a_cose_token_that_says_what_runs() {
+    let rig = Rig::trusting(|trust| trust.flags |= abi::TRUST_SECRET_EXPOSED);
+    let policy = Policy { calls: calls::REPORT, max_vcpus: 300, max_granted: 1 << 32 };
+    let manifest = Manifest { policy, ..manifest() };
+    let bytes = |bytes: &[u8]| Value::Bytes(bytes.into());
+    let expected = cbor!({
+        "format" => 1, "rcore" => bytes(&[0xd1; 32]),
+        "dma_protected" => false, "secret_exposed" => true,
+        "measurement" => bytes(&measurement(&head(&manifest))),
+        "signer" => bytes(&manifest.signer), "name" => "guest", "version" => 5,
+        "calls" => 8, "max_vcpus" => 300, "max_granted" => 1_u64 << 32,
+        "data" => bytes([1, 2, 3, 4, 5, 6, 7, 8].map(u64::to_le_bytes).as_flattened()),
+        "ram" => [[GUEST_RAM, GUEST_RAM_SIZE]],
+    });
+    assert_eq!(claims(&rig, rig.launch_signed(0, &manifest)), expected.unwrap());
+}
+
+#[test]
+fn longest_report_fits() {
+    let mut board = Board::server();
+    board.config.area.end += 256 * MIB;
+    let mut info = board.info();
+    info.trust.flags = abi::TRUST_SEED | abi::TRUST_SECRET;
+    let rig = Rig::boot(&board, &info).unwrap();
+    let vm = rig.loaded(0, &head(&Manifest { name: [b'n'; 64], version: u32::MAX, ..manifest() }));
+    (1..16).for_each(|n| rig.add_ram(vm, n << 33, 4 * GIB).unwrap());
+    rig.verify(vm).unwrap();
+    let claims = claims(&rig, rig.start(rig.purge(vm))).into_map().unwrap();
+    assert_eq!(claims.last().unwrap().1.as_array().unwrap().len(), 16);
+}
+
+#[test]
+fn report_goes_only_to_a_page_of_the_guests_ram() {
+    let rig = Rig::trusting(|_| ());
+    let vcpu = rig.launch_signed(0, &manifest()).vcpu(0);
+    let call = |page| rig.reasoned_call(vcpu, &[abi::GUEST_REPORT, page]).unwrap_err();
+    let errors = [MMIO, DATA + 8, !(PAGE - 1)].map(call);
+    assert_eq!(errors, [Error::NotGuestRam, Error::Unaligned, Error::BadRange]);
+}
+
+#[test]
+fn platform_key_follows_the_secret_and_rcore_and_not_the_seed() {
+    let key = |change: fn(&mut abi::Trust)| platform_key(&Rig::trusting(change)).unwrap();
+    assert_eq!(key(|_| ()), key(|trust| trust.seed[0] ^= 1));
+    assert_ne!(key(|_| ()), key(|trust| trust.secret[31] ^= 1));
+    assert_ne!(key(|_| ()), key(|trust| trust.rcore_digest[31] ^= 1));
+}
+
+#[test]
+fn sealing_key_follows_platform_signer_name_and_version_and_nothing_else() {
+    let usual = key_of(&manifest(), |_| ());
+    let rebuilt = Manifest { kernel_digest: [9; 32], ..manifest() };
+    assert_eq!(
+        key_of(&rebuilt, |trust| (trust.rcore_digest, trust.seed) = ([7; 32], [7; 32])),
+        usual
+    );
+    let others = BTreeSet::from([
+        usual,
+        key_of(&manifest(), |trust| trust.secret[0] ^= 1),
+        key_of(&Manifest { signer: signer(2).verifying_key().to_bytes(), ..manifest() }, |_| ()),
+        key_of(&Manifest { name: [b'n'; 64], ..manifest() }, |_| ()),
+        key_of(&Manifest { version: 6, ..manifest() }, |_| ()),
+    ]);
+    assert_eq!(others.len(), 5);
+}
+
+#[test]
+fn later_version_derives_an_earlier_ones_key_and_never_the_reverse() {
+    let rig = Rig::trusting(|_| ());
+    let old = rig.launch_signed(0, &manifest());
+    let new = rig.launch_signed(1, &Manifest { version: 6, ..manifest() });
+    assert_eq!(sealing_key(&rig, new, [5, 0]).unwrap(), sealing_key(&rig, old, OWN).unwrap());
+    assert_eq!(sealing_key(&rig, old, [6, 0]), Err(Error::NewerImage));
+    assert_eq!(sealing_key(&rig, old, [5 + (1 << 32), 0]), Err(Error::BadArgument));
+    assert_eq!(sealing_key(&rig, old, [5, 4]), Err(Error::BadArgument));
+}
+
+#[test]
+fn unsigned_guest_and_machine_without_a_secret_get_neither_key_nor_report() {
+    let with = Rig::trusting(|_| ());
+    let without = Rig::trusting(|trust| trust.flags = abi::TRUST_SEED);
+    // The host starts the very same bytes, and only leaves the check out.
+    let unchecked = with.start(with.loaded(0, &head(&manifest())));
+    let signed = without.launch_signed(0, &manifest());
+    for (rig, vm, error) in
+        [(&with, unchecked, Error::Unsigned), (&without, signed, Error::NoSecret)]
+    {
+        rig.donate(vm, DATA, FRAME, PAGE).unwrap();
+        assert_eq!(sealing_key(rig, vm, OWN), Err(error));
+        assert_eq!(rig.reasoned_call(vm.vcpu(0), &[abi::GUEST_REPORT, DATA]), Err(error));
+    }
+    assert_eq!(platform_key(&without), Err(Error::NoSecret));
+}
+
+#[test]
+fn random_numbers_never_repeat_and_fill_just_the_bits_that_are_asked_for() {
+    let rig = Rig::trusting(|_| ());
+    let vcpu = rig.launch(0).vcpu(0);
+    let draw = |call, bits| rig.quietly(vcpu, &hvc(&[call, bits])).registers.x[..4].to_vec();
+    let seen = |call, bits| {
+        let or = |all: Vec<u64>, _| all.iter().zip(draw(call, bits)).map(|(a, b)| a | b).collect();
+        (0..40).fold(vec![0; 4], or)
+    };
+    assert_eq!(seen(TRNG_RND64, 192), [0, !0, !0, !0]);
+    assert_eq!(seen(TRNG_RND64, 67), [0, 0, 7, !0]);
+    assert_eq!(seen(TRNG_RND32, 65), [0, 1, 0xffff_ffff, 0xffff_ffff]);
+    for (call, bits) in [(TRNG_RND64, 0), (TRNG_RND64, 193), (TRNG_RND32, 97), (TRNG_RND64, !0)] {
+        assert_eq!(draw(call, bits), [-2i64 as u64, 0, 0, 0]);
+    }
+    let words: BTreeSet<_> = (0..50).flat_map(|_| draw(TRNG_RND64, 192).split_off(1)).collect();
+    assert_eq!(words.len(), 150);
+}
+
+#[test]
+fn without_a_seed_there_are_no_random_numbers_and_no_signed_guests() {
+    let rig = Rig::trusting(|trust| trust.flags = abi::TRUST_SECRET);
+    let vcpu = rig.launch(1).vcpu(0);
+    assert_eq!([TRNG_VERSION, TRNG_RND64].map(|call| rig.guest_call(vcpu, &[call, 64])), [-1, -1]);
+    assert_eq!(rig.verify(rig.loaded(0, &head(&manifest()))), Err(Error::NoEntropy));
+}
