@@ -11,7 +11,7 @@ unexport LINUX LINUX_SRC CONFIG LLVM T PART
 
 PYTHON := tools/python
 
-.PHONY: help deb demo guest-kernel kernel patch rpi4 test test-all
+.PHONY: help deb demo guest-kernel kernel patch rpi4 shim signed-guest test test-all
 
 help: ## Show this text
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-13s %s\n", $$1, $$2 }'
@@ -37,6 +37,12 @@ deb: ## Build Debian packages of the host's kernel and of the krustvm command
 
 rpi4: ## Write an SD card image for the Raspberry Pi 4
 	@$(PYTHON) -m boards.rpi4
+
+signed-guest: ## Build a kernel and an initrd to sign, and the command that signs them
+	@$(PYTHON) -m tools.initrd
+
+shim: ## Build the shim, for a krustvm command that was built without one
+	@$(PYTHON) -m tools.shim
 
 patch: ## Export the change to the kernel as a plain patch
 	@$(PYTHON) -m linux $@

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""The `krustvm` package: the command, its manuals, and the limit that guests need."""
+"""The `krustvm` package: the command, its manuals, the limit that guests need, and their hook."""
 
 import gzip
 import hashlib
@@ -10,11 +10,13 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from tools.common import CHECKOUT, cache, rust, say, sync
+from tools.common import CHECKOUT, cache, say, sync
 from tools.common.process import output
 from tools.lab import programs
 
-DEPENDS = ("qemu-system-arm", "ipxe-qemu", "busybox-static")
+FOR_HOSTS = ("qemu-system-arm", "ipxe-qemu", "busybox-static")
+FOR_GUESTS = ("initramfs-tools-core", "cryptsetup-bin", "dropbear-bin", "e2fsprogs")
+INITRAMFS = "usr/share/krustvm/initramfs"
 _HERE = Path(__file__).parent
 _LIMITS = "etc/security/limits.d/krustvm.conf"
 _CONTROL = """\
@@ -23,12 +25,15 @@ Version: {version}
 Architecture: arm64
 Maintainer: {maintainer}
 Installed-Size: {kib}
-Depends: {depends}
+Recommends: {hosts}
+Suggests: {guests}
 Section: admin
 Priority: optional
 Description: inspect and test KrustVM, which protects KVM guests from their host
  The krustvm command, and a locked-memory limit that lets members of the kvm
  group start protected guests. The host needs a kernel with CONFIG_KRUSTVM.
+ .
+ For a signed guest, it has a configuration for mkinitramfs that unlocks a disk.
 """
 
 
@@ -36,13 +41,14 @@ def package() -> Path:
     program = programs.krustvm()
     name, address = os.environ.get("DEBFULLNAME"), os.environ.get("DEBEMAIL")
     maintainer = " ".join(f"{name or 'KrustVM'} <{address or 'root@localhost'}>".split())
-    manual = sync.listing(CHECKOUT / "docs", "usr/share/doc/krustvm/")
+    shared = sync.listing(CHECKOUT / "docs", "usr/share/doc/krustvm/")
+    shared |= sync.listing(CHECKOUT / "tools/initrd/config", f"{INITRAMFS}/")
 
     def make(folder: Path) -> None:
         say("Making the krustvm package")
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             root = Path(scratch) / "root"
-            files = {**manual, "usr/bin/krustvm": program, _LIMITS: _HERE / "memlock.conf"}
+            files = {**shared, "usr/bin/krustvm": program, _LIMITS: _HERE / "memlock.conf"}
             for place, file in files.items():
                 (root / place).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(os.fspath(file), root / place)
@@ -50,18 +56,18 @@ def package() -> Path:
             _write_control(root, version, maintainer)
             # Whatever the umask is.
             output("chmod", "-R", "u=rwX,go=rX,g-s", root)
-            (root / "usr/bin/krustvm").chmod(0o755)
+            for place in ("usr/bin/krustvm", f"{INITRAMFS}/hooks/krustvm"):
+                (root / place).chmod(0o755)
             output("dpkg-deb", "--root-owner-group", "-Zxz", "--build", root, folder)
 
-    inputs = sync.listing(programs.COMMAND_CRATE) | sync.listing(_HERE, "deb/") | manual
+    inputs = programs.command_files() | sync.listing(_HERE, "deb/") | shared
     key = cache.digest(program.read_bytes(), maintainer, sync.content_digest(inputs))
     return next(cache.made_once("krustvm-package", key, make).glob("*.deb"))
 
 
 def _write_manuals(share: Path) -> str:
     """Writes the manual pages, the completions and the copyright file. Gives the version."""
-    with programs.command_crate() as crate:
-        env = rust.cargo_environment(CARGO_TARGET_DIR=str(crate.with_name("target")))
+    with programs.command_crate() as (crate, env):
         options = ("--locked", f"--manifest-path={crate}/Cargo.toml")
         output("cargo", "run", *options, "--example=manuals", "--", share, env=env)
         listed = output("cargo", "metadata", "--format-version=1", *options, env=env)
@@ -95,7 +101,8 @@ def _write_control(root: Path, version: str, maintainer: str) -> None:
         for name, data in sorted(files.items())
         if name != _LIMITS
     )
-    fields = {"version": version, "maintainer": maintainer, "depends": ", ".join(DEPENDS)}
+    fields = {"version": version, "maintainer": maintainer}
+    fields |= {"hosts": ", ".join(FOR_HOSTS), "guests": ", ".join(FOR_GUESTS)}
     (root / "DEBIAN").mkdir()
     (root / "DEBIAN/control").write_text(_CONTROL.format(kib=kib, **fields))
     (root / "DEBIAN/conffiles").write_text(f"/{_LIMITS}\n")

@@ -15,7 +15,7 @@ _PACKAGES = (
     *("systemd-sysv", "systemd-resolved", "systemd-timesyncd", "udev", "dbus", "kmod"),
     *("initramfs-tools", "zstd", "dosfstools", "e2fsprogs", "cloud-guest-utils"),
     *("openssh-server", "iproute2", "procps", "less", "nano", "ca-certificates"),
-    *command.DEPENDS,
+    *command.FOR_HOSTS,
 )
 
 

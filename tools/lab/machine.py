@@ -28,8 +28,14 @@ def install_emulator() -> None:
 def uefi() -> list[str]:
     """The firmware gives ACPI tables and no device tree, and a seed for KASLR from this device."""
     # Debian 12's firmware lists its flash as RAM in no NUMA node, so Linux ignores the nodes.
-    firmware = bootstrap.unpacked("qemu-efi-aarch64", "trixie") / "usr/share/qemu-efi-aarch64"
-    return ["-bios", str(firmware / "QEMU_EFI.fd"), "-device", "virtio-rng-pci"]
+    package = bootstrap.unpacked("qemu-efi-aarch64", "trixie")
+    code = str(package / "usr/share/AAVMF/AAVMF_CODE.no-secboot.fd").replace(",", ",,")
+    return [
+        "-drive",
+        f"if=pflash,unit=0,readonly=on,format=raw,file={code}",
+        "-device",
+        "virtio-rng-pci",
+    ]
 
 
 def arguments(options: Options) -> list[str]:

@@ -3,30 +3,157 @@
 
 use std::path::PathBuf;
 
-use clap::{Arg, ArgAction, Command, ValueHint, value_parser};
+use clap::{Arg, ArgAction, ArgGroup, Command, ValueHint, value_parser};
+
+type Text = &'static str;
+
+fn flag(name: Text, help: Text) -> Arg {
+    Arg::new(name).long(name).action(ArgAction::SetTrue).help(help)
+}
+
+fn option(name: Text, value: Text, help: Text) -> Arg {
+    Arg::new(name).long(name).value_name(value).help(help)
+}
+
+fn number(name: Text, help: Text) -> Arg {
+    option(name, "N", help).value_parser(value_parser!(u32))
+}
+
+fn file(name: Text, help: Text) -> Arg {
+    option(name, "FILE", help).value_hint(ValueHint::FilePath).value_parser(value_parser!(PathBuf))
+}
+
+fn operand(value: Text, help: Text) -> Arg {
+    file("file", help).long(None).value_name(value).required(true)
+}
+
+fn json() -> Arg {
+    flag("json", "Print JSON")
+}
+
+fn group<const N: usize>(name: Text, about: Text, members: [Command; N]) -> Command {
+    let group = Command::new(name).about(about).subcommands(members);
+    group.subcommand_required(true).arg_required_else_help(true)
+}
 
 pub fn command() -> Command {
-    let json = Arg::new("json").long("json").action(ArgAction::SetTrue).help("Print JSON");
-    let status = Command::new("status")
+    let members = [attest(), guest(), image(), key(), platform(), selftest(), status()];
+    group("krustvm", env!("CARGO_PKG_DESCRIPTION"), members).version(env!("CARGO_PKG_VERSION"))
+}
+
+fn status() -> Command {
+    Command::new("status")
         .about("Show whether Rcore is in control, what it protects, and its VMs")
         .after_help("Exits with 0 if Rcore is in control, 1 if it is not, and 2 on an error.")
-        .arg(json);
-    let file = |name: &'static str, help: &'static str| {
-        let arg = Arg::new(name).long(name).value_name("FILE").value_hint(ValueHint::FilePath);
-        arg.value_parser(value_parser!(PathBuf)).help(help)
-    };
-    let selftest = Command::new("selftest")
+        .arg(json())
+}
+
+fn selftest() -> Command {
+    Command::new("selftest")
         .about("Run a guest, search it for a secret, try its I/O, and write a report")
         .after_help("Exits with 0 if no check fails, 1 if one does, and 2 on an error.")
         .arg(file("kernel", "The guest's Image [default: the running kernel's, in /boot]"))
         .arg(file("busybox", "A static busybox").default_value("/bin/busybox"))
         .arg(file("qemu", "The VMM").default_value("qemu-system-aarch64"))
-        .arg(file("output", "The report, a new file").short('o').default_value("selftest.txt"));
-    Command::new("krustvm")
-        .version(env!("CARGO_PKG_VERSION"))
-        .about(env!("CARGO_PKG_DESCRIPTION"))
-        .subcommand_required(true)
-        .arg_required_else_help(true)
-        .subcommand(selftest)
-        .subcommand(status)
+        .arg(file("output", "The report, a new file").short('o').default_value("selftest.txt"))
+}
+
+fn key() -> Command {
+    let new = Command::new("new")
+        .about("Write a new private key, and print its public half")
+        .arg(operand("FILE", "A file that does not exist yet"));
+    let public = Command::new("public")
+        .about("Print a key's public half, as krustvm.trust= takes it")
+        .arg(operand("FILE", "Either half of an Ed25519 key"));
+    group("key", "Keys that sign images", [new, public])
+}
+
+fn image() -> Command {
+    let append = option("append", "TEXT", "The kernel's command line").allow_hyphen_values(true);
+    let build = Command::new("build")
+        .about("Pack and sign a kernel, an initrd and a command line, and print the measurement")
+        .arg(file("kernel", "An arm64 Image, gzipped or not, or an EFI zboot file").required(true))
+        .arg(file("initrd", "The initial file system"))
+        .arg(append.default_value("console=ttyAMA0"))
+        .arg(option("name", "NAME", "Sealing keys depend on it").default_value("guest"))
+        .arg(
+            number("version", "A later one can open what an earlier one sealed").default_value("1"),
+        )
+        .arg(file("policy", "A TOML file that limits the VM's calls, grants and vCPUs"))
+        .arg(file("shim", "Another shim than this command's own"))
+        .arg(file("key", "The signer's private key").required(true))
+        .arg(file("output", "The image, for QEMU's -kernel").short('o').required(true));
+    let inspect = Command::new("inspect")
+        .about("Check an image, and print its measurement and its manifest")
+        .args([operand("IMAGE", "A signed image"), json()]);
+    group("image", "Signed images", [build, inspect])
+}
+
+fn platform() -> Command {
+    let init = Command::new("init")
+        .about("Make the secret from which this machine's keys derive")
+        .arg(file("overlay", "Write it as a new device tree overlay, for the firmware to apply"))
+        .arg(flag("uefi", "Leave it in this machine's UEFI variables, from the next boot on"))
+        .group(ArgGroup::new("store").args(["overlay", "uefi"]).required(true))
+        .arg(
+            flag("protected-store", "Vouch that root on the host cannot read it there")
+                .conflicts_with("uefi"),
+        );
+    let key =
+        Command::new("key").about("Print the public key that verifies this machine's reports");
+    group("platform", "The host's own secret and key", [init, key])
+}
+
+fn challenge() -> [Arg; 2] {
+    [
+        option("nonce", "HEX", "16 to 64 fresh random bytes, or up to 32 with --guest-key")
+            .required(true),
+        file("guest-key", "An Ed25519 key that the guest holds, such as its ssh host key"),
+    ]
+}
+
+fn attest() -> Command {
+    let key = |name, help| file(name, help).value_name("KEY");
+    let verify = Command::new("verify")
+        .about("Check a report, and print what it says")
+        .after_help(
+            "A KEY is 64 hex digits or a file. \
+             Exits with 0 if all matches, 1 if something does not, and 2 on an error.",
+        )
+        .arg(operand("REPORT", "From the guest"))
+        .arg(key("platform-key", "From `krustvm platform key`").required(true))
+        .args(challenge())
+        .arg(file("image", "Expect exactly this image"))
+        .arg(key("signer", "Expect any image that this key has signed"))
+        .group(ArgGroup::new("what").args(["image", "signer"]).multiple(true).required(true))
+        .arg(option("name", "NAME", "Expect this name"))
+        .arg(number("min-version", "Expect this version or a later one").default_value("0"))
+        .arg(flag("dma-protected", "Expect a machine whose DMA is protected"))
+        .arg(flag("protected-store", "Expect a machine whose root cannot read its secret"))
+        .arg(json());
+    group("attest", "Reports, for a guest's owner", [verify])
+}
+
+fn guest() -> Command {
+    let disk = [
+        operand("DISK", "A block device"),
+        Arg::new("name").value_name("NAME").help("Open it as /dev/mapper/NAME").required(true),
+    ];
+    let report = Command::new("report").about("Write a report to stdout").args(challenge());
+    let sealing_key = Command::new("sealing-key")
+        .about("Print the sealing key in hex")
+        .arg(number("version", "That of this earlier version"))
+        .arg(flag("without-dma", "That of a machine whose DMA is not protected"));
+    let enrol = Command::new("enrol")
+        .about("Open a LUKS disk with the key on stdin, and add the sealing key to it")
+        .after_help("A disk whose first 2 MiB are zero is formatted first.")
+        .args(disk.clone());
+    let unlock = Command::new("unlock")
+        .about("Open a LUKS disk with the sealing key")
+        .args(disk)
+        .arg(number(
+            "min-version",
+            "Also if it was enrolled by this earlier version, or a later one",
+        ));
+    group("guest", "For root in a signed guest", [report, sealing_key, enrol, unlock])
 }

@@ -1,9 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0-only
 //! The `krustvm` command.
 
+mod attest;
 mod cli;
+mod fields;
+mod files;
 #[cfg(test)]
 mod fixture;
+mod guest;
+mod image;
+mod keys;
+mod platform;
 mod report;
 mod selftest;
 mod status;
@@ -16,6 +23,7 @@ use std::process::ExitCode;
 use clap::ArgMatches;
 
 use cli::command;
+use image::Image;
 use status::Status;
 
 const RELEASE: &str = "/proc/sys/kernel/osrelease";
@@ -35,24 +43,123 @@ fn status(sysfs: &Path, json: bool, out: &mut impl Write) -> io::Result<u8> {
     })
 }
 
-fn selftest(given: &ArgMatches) -> io::Result<u8> {
-    let path = |name| given.get_one::<PathBuf>(name).cloned().unwrap_or_default();
-    let kernel = match given.get_one::<PathBuf>("kernel") {
-        Some(kernel) => kernel.clone(),
+/// A subcommand's arguments. Clap has checked that those without a default are there if needed.
+#[derive(Clone, Copy)]
+struct Given<'a>(&'a ArgMatches);
+
+impl<'a> Given<'a> {
+    fn maybe_path(self, name: &str) -> Option<&'a Path> {
+        self.0.get_one::<PathBuf>(name).map(PathBuf::as_path)
+    }
+
+    fn path(self, name: &str) -> &'a Path {
+        self.maybe_path(name).unwrap_or(Path::new(""))
+    }
+
+    fn text(self, name: &str) -> &'a str {
+        self.0.get_one::<String>(name).map_or("", String::as_str)
+    }
+
+    fn number(self, name: &str) -> Option<u32> {
+        self.0.get_one(name).copied()
+    }
+
+    fn flag(self, name: &str) -> bool {
+        self.0.get_flag(name)
+    }
+
+    fn challenge(self) -> io::Result<[u8; 64]> {
+        attest::data(self.text("nonce"), self.maybe_path("guest-key"))
+    }
+}
+
+fn selftest(given: Given, out: &mut impl Write) -> io::Result<u8> {
+    let kernel = match given.maybe_path("kernel") {
+        Some(kernel) => kernel.into(),
         None => format!("/boot/vmlinuz-{}", fs::read_to_string(RELEASE)?.trim()).into(),
     };
-    let parts = selftest::Parts { qemu: path("qemu"), kernel, busybox: path("busybox") };
-    selftest::run(Path::new(SYSFS), &parts, &path("output"), &mut io::stdout())
+    let (qemu, busybox) = (given.path("qemu").into(), given.path("busybox").into());
+    let parts = selftest::Parts { qemu, kernel, busybox };
+    selftest::run(Path::new(SYSFS), &parts, given.path("output"), out)
+}
+
+fn build_image(given: Given) -> io::Result<[u8; 32]> {
+    let inputs = image::Inputs {
+        kernel: given.path("kernel"),
+        initrd: given.maybe_path("initrd"),
+        append: given.text("append"),
+        name: given.text("name"),
+        version: given.number("version").unwrap_or_default(),
+        policy: given.maybe_path("policy"),
+        shim: given.maybe_path("shim"),
+        key: given.path("key"),
+    };
+    image::build(&inputs, given.path("output"))
+}
+
+fn verify(given: Given, out: &mut impl Write) -> io::Result<u8> {
+    let expected = attest::Expected {
+        platform: keys::public(given.path("platform-key"))?,
+        data: given.challenge()?,
+        binds_key: given.maybe_path("guest-key").is_some(),
+        image: given.maybe_path("image").map(Image::read).transpose()?,
+        signer: given.maybe_path("signer").map(keys::public).transpose()?,
+        name: given.0.get_one("name").cloned(),
+        min_version: given.number("min-version").unwrap_or_default(),
+        dma_protection: given.flag("dma-protected"),
+        protected_secret: given.flag("protected-store"),
+    };
+    match attest::verify(given.path("file"), &expected)? {
+        Ok(claims) => claims.show(given.flag("json"), out).map(|()| 0),
+        Err(mismatch) => writeln!(io::stderr(), "krustvm: wrong {mismatch}").map(|()| 1),
+    }
+}
+
+fn init_platform(given: Given, out: &mut impl Write) -> io::Result<()> {
+    let protected = given.flag("protected-store");
+    if let Some(overlay) = given.maybe_path("overlay") {
+        platform::init_overlay(overlay, protected)?;
+        return writeln!(out, "Have the firmware apply {}, and reboot.", overlay.display());
+    }
+    platform::init_uefi(&Status::read(Path::new(SYSFS))?)?;
+    writeln!(out, "Reboot to finish.")
+}
+
+/// Gives the exit code.
+fn run(matches: &ArgMatches, out: &mut impl Write) -> io::Result<u8> {
+    let (group, matches) = matches.subcommand().unwrap_or(("", matches));
+    let (action, matches) = matches.subcommand().unwrap_or(("", matches));
+    let (given, sysfs) = (Given(matches), Path::new(SYSFS));
+    let mut print = |bytes: &[u8]| writeln!(out, "{}", hex::encode(bytes));
+    match (group, action) {
+        ("attest", "verify") => return verify(given, out),
+        ("selftest", _) => return selftest(given, out),
+        ("status", _) => return status(sysfs, given.flag("json"), out),
+        ("guest", "enrol") => {
+            guest::luks::enrol(given.path("file"), given.text("name"), io::stdin())
+        }
+        ("guest", "report") => out.write_all(&guest::report(&given.challenge()?)?),
+        ("guest", "sealing-key") => {
+            print(&guest::sealing_key(given.number("version"), given.flag("without-dma"))?.0)
+        }
+        ("guest", "unlock") => {
+            guest::luks::unlock(given.path("file"), given.text("name"), given.number("min-version"))
+        }
+        ("image", "build") => print(&build_image(given)?),
+        ("image", "inspect") => {
+            Image::read(given.path("file"))?.fields().show(given.flag("json"), out)
+        }
+        ("key", "new") => print(keys::create(given.path("file"))?.as_bytes()),
+        ("key", "public") => print(keys::public(given.path("file"))?.as_bytes()),
+        ("platform", "init") => init_platform(given, out),
+        ("platform", "key") => writeln!(out, "{}", platform::key(&Status::read(sysfs)?)?),
+        _ => unreachable!("clap requires a known subcommand"),
+    }?;
+    out.flush().map(|()| 0)
 }
 
 fn main() -> ExitCode {
-    let result = match command().get_matches().subcommand() {
-        Some(("selftest", given)) => selftest(given),
-        Some(("status", given)) => {
-            status(Path::new(SYSFS), given.get_flag("json"), &mut io::stdout())
-        }
-        _ => unreachable!("clap requires a known subcommand"),
-    };
+    let result = run(&command().get_matches(), &mut io::stdout());
     ExitCode::from(result.unwrap_or_else(|error| {
         if error.kind() != io::ErrorKind::BrokenPipe {
             eprintln!("krustvm: {error}");

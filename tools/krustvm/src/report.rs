@@ -5,7 +5,7 @@ use std::io::{Result, Write};
 
 use serde_json::{Value, json};
 
-use crate::status::{Rcore, Status, Vm};
+use crate::status::{Rcore, Secret, Status, Vm};
 
 const PAGE_BYTES: u64 = 4096;
 
@@ -34,6 +34,13 @@ fn summary(rcore: &Rcore, out: &mut impl Write) -> Result<()> {
     if !rcore.dma_protected {
         row("", "DMA: a hostile host can reach guest memory through a device")?;
     }
+    row("Guests:", if rcore.signed_only { "signed images only" } else { "signed or not" })?;
+    let secret = match rcore.secret {
+        Secret::None => "none, so guests get no reports and no sealing keys",
+        Secret::Exposed => "root on the host can read its store, and so forge reports and unseal",
+        Secret::Protected => "its store is out of root's reach, says the machine's owner",
+    };
+    row("Secret:", secret)?;
     row("Reserved:", &size(rcore.reserved_bytes))?;
     row("Pool:", &format!("{} free of {}", size(rcore.pool_free_bytes), size(rcore.pool_bytes)))?;
     row("VM slots:", &format!("{} free of {}", rcore.vm_slots_free, rcore.vm_slots))
@@ -43,12 +50,15 @@ fn table(vms: &[Vm], out: &mut impl Write) -> Result<()> {
     if vms.is_empty() {
         return writeln!(out, "\nNo VM is running.");
     }
-    writeln!(out, "\n    VM  KIND           PID  VCPUS      PAGES  GRANTED      OWNED        RAM")?;
+    writeln!(
+        out,
+        "\n    VM  KIND           PID  VCPUS      PAGES  GRANTED      OWNED        RAM  SIGNED"
+    )?;
     for vm in vms {
-        let Vm { id, kind, pid, vcpus, pages, granted_pages, ram_bytes } = vm;
+        let Vm { id, kind, pid, vcpus, pages, granted_pages, ram_bytes, verified } = vm;
         let (owned, ram) = (size(pages.saturating_mul(PAGE_BYTES)), size(*ram_bytes));
         write!(out, "{id:>6}  {kind:<9} {pid:>8} {vcpus:>6} {pages:>10} {granted_pages:>8}")?;
-        writeln!(out, " {owned:>10} {ram:>10}")?;
+        writeln!(out, " {owned:>10} {ram:>10}  {}", if *verified { "yes" } else { "no" })?;
     }
     Ok(())
 }
@@ -67,6 +77,7 @@ pub fn json(status: &Status) -> Value {
         json!({
             "id": vm.id,
             "kind": vm.kind,
+            "verified": vm.verified,
             "pid": vm.pid,
             "vcpus": vm.vcpus,
             "pages": vm.pages,
@@ -81,6 +92,10 @@ pub fn json(status: &Status) -> Value {
             "version": rcore.version,
             "cpus": rcore.cpus,
             "dma_protected": rcore.dma_protected,
+            "rcore_digest": rcore.rcore_digest,
+            "secret": rcore.secret.name(),
+            "platform_key": rcore.platform_key,
+            "signed_only": rcore.signed_only,
             "reserved_bytes": rcore.reserved_bytes,
             "pool_bytes": rcore.pool_bytes,
             "pool_free_bytes": rcore.pool_free_bytes,
@@ -142,10 +157,11 @@ mod tests {
         let expected = json!({
             "state": "active", "version": "1.2.3", "cpus": 4, "dma_protected": false,
             "reserved_bytes": 24 << 20, "pool_bytes": 16 << 20, "pool_free_bytes": 512 << 10,
+            "rcore_digest": "", "secret": "none", "platform_key": "", "signed_only": false,
             "vm_slots": 128, "vm_slots_free": 127,
             "vms": [{
                 "id": 7, "kind": "protected", "pid": 321, "vcpus": 2, "pages": 2560,
-                "granted_pages": 12, "ram_bytes": 2_u64 << 30,
+                "granted_pages": 12, "ram_bytes": 2_u64 << 30, "verified": false,
             }],
         });
         assert_eq!(json(&sysfs.status()), expected);

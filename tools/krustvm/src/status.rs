@@ -24,6 +24,11 @@ pub struct Rcore {
     pub version: String,
     pub cpus: u32,
     pub dma_protected: bool,
+    pub rcore_digest: String,
+    pub secret: Secret,
+    /// Empty without a secret.
+    pub platform_key: String,
+    pub signed_only: bool,
     pub reserved_bytes: u64,
     pub pool_bytes: u64,
     pub pool_free_bytes: u64,
@@ -32,10 +37,41 @@ pub struct Rcore {
     pub vms: Vec<Vm>,
 }
 
+/// The platform's secret, and whether root can read the place where the firmware keeps it.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Secret {
+    #[default]
+    None,
+    Exposed,
+    Protected,
+}
+
+impl Secret {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Exposed => "exposed",
+            Self::Protected => "protected",
+        }
+    }
+}
+
+impl FromStr for Secret {
+    type Err = ();
+
+    fn from_str(name: &str) -> std::result::Result<Self, ()> {
+        [Self::None, Self::Exposed, Self::Protected]
+            .into_iter()
+            .find(|s| s.name() == name)
+            .ok_or(())
+    }
+}
+
 #[derive(Debug, PartialEq)]
 pub struct Vm {
     pub id: u64,
     pub kind: String,
+    pub verified: bool,
     pub pid: u32,
     pub vcpus: u32,
     pub pages: u64,
@@ -71,6 +107,10 @@ impl Rcore {
             version: value(sysfs, "version")?,
             cpus: value(sysfs, "cpus")?,
             dma_protected: flag(sysfs, "dma_protected")?,
+            rcore_digest: newer(value(sysfs, "rcore_digest"))?,
+            secret: newer(value(sysfs, "secret"))?,
+            platform_key: newer(value(sysfs, "platform_key"))?,
+            signed_only: newer(flag(sysfs, "signed_only"))?,
             reserved_bytes: value(sysfs, "reserved_bytes")?,
             pool_bytes: value(sysfs, "pool_bytes")?,
             pool_free_bytes: value(sysfs, "pool_free_bytes")?,
@@ -101,6 +141,7 @@ impl Vm {
         Ok(Self {
             id: name.parse().map_err(|_| unexpected(folder, &name))?,
             kind: value(folder, "kind")?,
+            verified: newer(flag(folder, "verified"))?,
             pid: value(folder, "pid")?,
             vcpus: value(folder, "vcpus")?,
             pages: value(folder, "pages")?,
@@ -108,6 +149,13 @@ impl Vm {
             ram_bytes: value(folder, "ram_bytes")?,
         })
     }
+}
+
+/// For a file that a kernel without signed guests lacks.
+fn newer<T: Default>(read: Result<T>) -> Result<T> {
+    read.or_else(
+        |error| if error.kind() == ErrorKind::NotFound { Ok(T::default()) } else { Err(error) },
+    )
 }
 
 fn exists(path: &Path) -> Result<bool> {

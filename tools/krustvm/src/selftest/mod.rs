@@ -7,10 +7,11 @@ mod initrd;
 mod search;
 
 use std::fs::{self, File};
-use std::io::{Error, Result, Write};
+use std::io::{Result, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use crate::files::at;
 use crate::report;
 use crate::status::Status;
 use checks::{CHECKS, Verdict};
@@ -39,11 +40,6 @@ impl Log<'_> {
         writeln!(self.out, "{text}")?;
         self.note(text)
     }
-}
-
-/// Names `path` in an error that is about it.
-fn at(path: &Path) -> impl Fn(Error) -> Error {
-    move |error| Error::other(format!("{}: {error}", path.display()))
 }
 
 /// Runs every check, and gives the exit code.

@@ -1,0 +1,72 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! Calls to Rcore, the caches, and the way out to Linux.
+
+use core::arch::asm;
+
+use krustvm_format::shim::{CALL_RAM, CALL_REFUSE, Refusal};
+use krustvm_shim::Span;
+
+const TRNG_RND64: u64 = 0xc400_0053;
+/// `SCTLR_EL1.{I, C, M}`.
+pub const MMU_AND_CACHES: u64 = 1 << 12 | 1 << 2 | 1;
+
+macro_rules! read {
+    ($register:literal) => {{
+        let value: u64;
+        // SAFETY: reading an ID register has no effect.
+        unsafe { asm!(concat!("mrs {}, ", $register), out(reg) value, options(nomem, nostack)) };
+        value
+    }};
+}
+
+fn call(function: u64, argument: u64) -> Option<[u64; 3]> {
+    let (status, x1, x2, x3): (u64, _, _, _);
+    // SAFETY: the calls that the shim makes change only these registers.
+    unsafe {
+        asm!("hvc #0", inout("x0") function => status, inout("x1") argument => x1, out("x2") x2,
+             out("x3") x3, options(nomem, nostack));
+    }
+    (status == 0).then_some([x1, x2, x3])
+}
+
+pub fn refuse(reason: Refusal) -> ! {
+    loop {
+        call(CALL_REFUSE, reason as u64);
+    }
+}
+
+pub fn ram() -> impl Iterator<Item = Span> {
+    (0..).map_while(|index| call(CALL_RAM, index)).map(|[_, start, size]| start..start + size)
+}
+
+pub fn random() -> [u64; 3] {
+    call(TRNG_RND64, 192).unwrap_or_else(|| refuse(Refusal::Bug))
+}
+
+pub fn has_sha2() -> bool {
+    read!("id_aa64isar0_el1") >> 12 & 0xf != 0
+}
+
+/// Writes `span` to DRAM, and drops it from the data caches.
+pub fn clean(span: Span) {
+    let line = 4 << (read!("ctr_el0") >> 16 & 0xf);
+    for address in (span.start & !(line - 1)..span.end).step_by(line as usize) {
+        // SAFETY: this changes no value.
+        unsafe { asm!("dc civac, {}", in(reg) address, options(nostack)) };
+    }
+}
+
+/// Starts Linux as its boot protocol asks.
+///
+/// # Safety
+///
+/// The kernel and the tree are in DRAM, and not only in a cache.
+pub unsafe fn start_linux(kernel: u64, tree: u64) -> ! {
+    // SAFETY: no memory is used after the MMU is off.
+    unsafe {
+        asm!("dsb sy", "mrs x6, sctlr_el1", "bic x6, x6, x5", "msr sctlr_el1, x6", "isb",
+             "tlbi vmalle1", "ic iallu", "dsb nsh", "isb", "br x4",
+             in("x0") tree, in("x1") 0, in("x2") 0, in("x3") 0, in("x4") kernel,
+             in("x5") MMU_AND_CACHES, options(noreturn, nostack));
+    }
+}

@@ -1,0 +1,176 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! A LUKS2 disk that opens with the sealing key.
+//!
+//! The host can rewrite the disk's header, and cryptsetup would follow one that names a null
+//! cipher. So a copy in the guest's RAM is checked, and only that copy is ever used.
+
+use std::ffi::OsStr;
+use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::io::{Error, Read, Result, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::process::{self, Command, Stdio};
+
+use serde_json::{Value, json};
+
+use super::{Level, sealing_key};
+use crate::files::{self, at};
+
+const CIPHER: &str = "aes-xts-plain64";
+/// The owner's key is in slot 0.
+const SEALED_SLOT: &str = "1";
+const HEADER_BYTES: u64 = 2 << 20;
+/// Both keys are random, so stretching them would add nothing.
+const NO_STRETCHING: [&str; 2] = ["--pbkdf=pbkdf2", "--pbkdf-force-iterations=1000"];
+const SHORTEST_KEY: usize = 32;
+
+/// A private folder in RAM, for the header's copy and the keys.
+struct Workspace(PathBuf);
+
+impl Drop for Workspace {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(&self.0);
+    }
+}
+
+impl Workspace {
+    /// Copies the disk's header.
+    fn new(disk: &Path) -> Result<Self> {
+        let folder = PathBuf::from(format!("/run/krustvm-{}", process::id()));
+        DirBuilder::new().mode(0o700).create(&folder).map_err(at(&folder))?;
+        let (space, mut header) = (Self(folder), vec![0; HEADER_BYTES as usize]);
+        File::open(disk).and_then(|mut file| file.read_exact(&mut header)).map_err(at(disk))?;
+        fs::write(space.0.join("header"), header)?;
+        Ok(space)
+    }
+
+    fn cryptsetup<T: AsRef<OsStr>>(&self, arguments: &[T]) -> Result<Vec<u8>> {
+        let mut command = Command::new("cryptsetup");
+        command.args(["--batch-mode", "--disable-external-tokens"]).args(arguments);
+        let done = command.current_dir(&self.0).stdin(Stdio::null()).output();
+        let done = done.map_err(at(Path::new("cryptsetup")))?;
+        let reason = || Error::other(String::from_utf8_lossy(&done.stderr).trim().to_owned());
+        if done.status.success() { Ok(done.stdout) } else { Err(reason()) }
+    }
+
+    fn metadata(&self) -> Result<Value> {
+        let dumped = self.cryptsetup(&["luksDump", "--dump-json-metadata", "header"]);
+        let dumped = dumped.map_err(|_| Error::other("it is not a disk that `enrol` has made"))?;
+        let metadata = serde_json::from_slice(&dumped)?;
+        check(&metadata).then_some(metadata).ok_or_else(|| {
+            Error::other("its header has been tampered with, or `enrol` did not make it")
+        })
+    }
+
+    fn open(&self, disk: &Path, name: &str, key: &[u8]) -> Result<()> {
+        fs::write(self.0.join("key"), key)?;
+        let options = ["open", "--type=luks2", "--header=header", "--key-file=key", "--"];
+        let (disk, options) = (std::path::absolute(disk)?, options.map(OsStr::new));
+        self.cryptsetup(&[&options[..], &[disk.as_ref(), name.as_ref()]].concat()).map(drop)
+    }
+}
+
+fn check(metadata: &Value) -> bool {
+    let all = |name: &str, holds: &dyn Fn(&Value) -> bool| {
+        metadata[name]
+            .as_object()
+            .is_some_and(|items| !items.is_empty() && items.values().all(holds))
+    };
+    let segment = |segment: &Value| {
+        let offset = segment["offset"].as_str().and_then(|digits| digits.parse().ok());
+        let whole = offset == Some(HEADER_BYTES) && segment["size"] == "dynamic";
+        segment["type"] == "crypt" && segment["encryption"] == CIPHER && whole
+    };
+    let slot = |slot: &Value| {
+        let wanted = [
+            ("/type", json!("luks2")),
+            ("/key_size", json!(64)),
+            ("/af/hash", json!("sha256")),
+            ("/af/stripes", json!(4000)),
+            ("/area/encryption", json!(CIPHER)),
+            ("/area/key_size", json!(64)),
+            ("/kdf/type", json!("pbkdf2")),
+            ("/kdf/hash", json!("sha256")),
+        ];
+        wanted.iter().all(|(place, value)| slot.pointer(place) == Some(value))
+    };
+    // 44 characters of base64 are a whole SHA-256. A short digest would pass any volume key.
+    let digest = |digest: &Value| {
+        digest["hash"] == "sha256" && digest["digest"].as_str().is_some_and(|text| text.len() == 44)
+    };
+    let one_segment = metadata["segments"].as_object().is_some_and(|all| all.len() == 1);
+    let plain = one_segment && metadata["config"]["requirements"].is_null();
+    plain && all("segments", &segment) && all("keyslots", &slot) && all("digests", &digest)
+}
+
+/// Makes the disk open with this VM's sealing key, and opens it. A blank disk is formatted.
+pub fn enrol(disk: &Path, name: &str, owners_key: impl Read) -> Result<()> {
+    let owners_key = files::read_limited(owners_key, 1 << 20)?;
+    if owners_key.len() < SHORTEST_KEY {
+        return Err(Error::other(format!("stdin must give a key of {SHORTEST_KEY} or more bytes")));
+    }
+    let (sealed, level) = sealing_key(None, false)?;
+    let space = Workspace::new(disk)?;
+    let token = json!({
+        "type": "krustvm", "keyslots": [SEALED_SLOT],
+        "version": level.version, "dma_protected": level.dma_protected,
+    });
+    fs::write(space.0.join("owner"), &owners_key)?;
+    fs::write(space.0.join("sealed"), sealed)?;
+    fs::write(space.0.join("token"), token.to_string())?;
+
+    let rewrite = || {
+        let blank = fs::read(space.0.join("header"))?.iter().all(|&byte| byte == 0);
+        if blank {
+            let offset = format!("--offset={}", HEADER_BYTES / 512);
+            let format =
+                ["luksFormat", "--type=luks2", "--cipher", CIPHER, "--key-size=512", &offset];
+            let rest =
+                ["--hash=sha256", "--sector-size=4096", "--header=header", "--key-file=owner"];
+            let device = std::path::absolute(disk)?.to_string_lossy().into_owned();
+            space.cryptsetup(&[&format[..], &NO_STRETCHING, &rest, &[&device]].concat())?;
+        }
+        let metadata = space.metadata()?;
+        space.cryptsetup(&["open", "--test-passphrase", "--key-file=owner", "header"])?;
+        if !metadata["keyslots"][SEALED_SLOT].is_null() {
+            space.cryptsetup(&["luksKillSlot", "--key-file=owner", "header", SEALED_SLOT])?;
+        }
+        let add = ["luksAddKey", "--key-file=owner", "--key-slot", SEALED_SLOT, "header", "sealed"];
+        space.cryptsetup(&[&add[..], &NO_STRETCHING].concat())?;
+        let import = ["token", "import", "--token-id=0", "--token-replace", "--json-file=token"];
+        space.cryptsetup(&[&import[..], &["header"]].concat())?;
+        space.metadata()?;
+
+        let mut file = OpenOptions::new().write(true).open(disk)?;
+        file.write_all(&fs::read(space.0.join("header"))?)?;
+        file.sync_all()?;
+        // After an upgrade, the earlier version's key has opened it already.
+        let is_open = !blank && Path::new("/dev/mapper").join(name).exists();
+        if is_open { Ok(()) } else { space.open(disk, name, &sealed) }
+    };
+    rewrite().map_err(at(disk))
+}
+
+/// Opens the disk as `/dev/mapper/name`.
+pub fn unlock(disk: &Path, name: &str, min_version: Option<u32>) -> Result<()> {
+    let space = Workspace::new(disk)?;
+    let open = || {
+        let token = &space.metadata()?["tokens"]["0"];
+        let level = || {
+            let version = token["version"].as_u64()?.try_into().ok()?;
+            Some(Level { version, dma_protected: token["dma_protected"].as_bool()? })
+        };
+        let level = level().ok_or_else(|| Error::other("no sealing key has been enrolled"))?;
+        // A host that has learnt an earlier version's key could offer a disk of its own making.
+        let oldest = min_version.unwrap_or(sealing_key(None, false)?.1.version);
+        if level.version < oldest {
+            let version = level.version;
+            return Err(Error::other(format!("the earlier version {version} has enrolled it")));
+        }
+        let (key, _) = sealing_key(Some(level.version), !level.dma_protected)?;
+        space.open(disk, name, &key).map_err(|error| {
+            Error::other(format!("it does not open with this image on this machine: {error}"))
+        })
+    };
+    open().map_err(at(disk))
+}

@@ -1,0 +1,130 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! `krustvm image build`. The same inputs give the same bytes.
+
+use std::fs::File;
+use std::io::{Error, Read, Result, Write};
+use std::path::Path;
+
+use ed25519_dalek::Signer;
+use krustvm_format::{self as format, Digest, Layout, Manifest, PAGE, Policy, Sizes, calls};
+use sha2::{Digest as _, Sha256};
+
+use super::kernel::Kernel;
+use super::{measure, policy};
+use crate::files::{self, at};
+use crate::keys;
+
+const BUILT_IN_SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim.bin"));
+const DEFAULT_POOL: u64 = 16 << 20;
+
+pub struct Inputs<'a> {
+    pub kernel: &'a Path,
+    pub initrd: Option<&'a Path>,
+    pub append: &'a str,
+    pub name: &'a str,
+    pub version: u32,
+    pub policy: Option<&'a Path>,
+    pub shim: Option<&'a Path>,
+    pub key: &'a Path,
+}
+
+/// Gives the measurement.
+pub fn build(inputs: &Inputs, output: &Path) -> Result<Digest> {
+    refuse_to_replace_other_files(output)?;
+    let mut first = [0; PAGE];
+    first[format::COMMAND_LINE].copy_from_slice(&command_line(inputs.append)?);
+    let (name, key, shim) = (name(inputs.name)?, keys::private(inputs.key)?, shim(inputs.shim)?);
+    let (policy, pool) = inputs.policy.map_or(Ok((Policy::OPEN, None)), policy::read)?;
+    let kernel = Kernel::read(inputs.kernel)?;
+
+    let mut sizes = Sizes {
+        shim: shim.len() as u64,
+        initrd: 0,
+        kernel: kernel.bytes.len() as u64,
+        kernel_memory: kernel.memory,
+        kernel_offset: kernel.offset,
+    };
+    let layout = |sizes: &Sizes| {
+        let limit = Layout::MAX_MEMORY >> 20;
+        Layout::new(sizes).map_err(|_| Error::other(format!("an image has {limit} MiB at most")))
+    };
+    let room = Layout::MAX_MEMORY - layout(&sizes)?.scratch.end;
+    let initrd = inputs.initrd.map_or(Ok(Vec::new()), |path| files::read(path, room))?;
+    sizes.initrd = initrd.len() as u64;
+    let layout = layout(&sizes)?;
+
+    // The rest of what may be granted is for the interrupt controller's tables.
+    let usual_pool = DEFAULT_POOL.min((policy.max_granted / 2) & !(PAGE as u64 - 1));
+    let needs_pool = policy.calls & calls::SHARE != 0 && !kernel.has_driver();
+    let manifest = Manifest {
+        version: inputs.version,
+        policy,
+        sizes,
+        dma_pool: pool.unwrap_or(if needs_pool { usual_pool } else { 0 }),
+        signer: key.verifying_key().to_bytes(),
+        initrd_digest: Sha256::digest(&initrd).into(),
+        kernel_digest: Sha256::digest(&kernel.bytes).into(),
+        name,
+    };
+    first[..Manifest::SIZE].copy_from_slice(&manifest.to_bytes().map_err(super::explain)?);
+    let measurement = measure(&first, &shim);
+    let signature = key.sign(&format::signed_message(&measurement));
+    first[format::SIGNATURE..].copy_from_slice(&signature.to_bytes());
+
+    let zeros = |from: u64, to: u64| vec![0; (to - from) as usize];
+    let mark = layout.file - format::END_MARK.len() as u64;
+    let parts: [&[u8]; 7] = [
+        &first,
+        &shim,
+        &initrd,
+        &zeros(layout.initrd.end, layout.kernel.start),
+        &kernel.bytes,
+        &zeros(layout.kernel.end, mark),
+        &format::END_MARK,
+    ];
+    files::replace(output, |file| parts.into_iter().try_for_each(|part| file.write_all(part)))?;
+    Ok(measurement)
+}
+
+/// A slip of the hand must not cost a key, a kernel or a device node.
+fn refuse_to_replace_other_files(output: &Path) -> Result<()> {
+    let Ok(found) = output.metadata() else { return Ok(()) };
+    let mut start = [0; 8];
+    let mut read = || File::open(output).and_then(|mut file| file.read_exact(&mut start));
+    if found.is_file() && (found.len() == 0 || read().is_ok() && start[4..] == Manifest::MARK) {
+        return Ok(());
+    }
+    Err(at(output)("it exists and is not a signed image, so it is left as it is"))
+}
+
+fn padded<const N: usize>(text: &str, room: usize, what: &str) -> Result<[u8; N]> {
+    if text.len() > room {
+        return Err(Error::other(format!("{what} has {} bytes; the limit is {room}", text.len())));
+    }
+    let mut bytes = [0; N];
+    bytes[..text.len()].copy_from_slice(text.as_bytes());
+    Ok(bytes)
+}
+
+fn command_line(text: &str) -> Result<[u8; 2048]> {
+    padded(text, 2047, "--append")
+}
+
+fn name(text: &str) -> Result<[u8; 64]> {
+    if !text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+        return Err(Error::other("--name must be printable ASCII, since keys depend on its bytes"));
+    }
+    padded(text, 64, "--name")
+}
+
+fn shim(path: Option<&Path>) -> Result<Vec<u8>> {
+    let shim = path.map_or(Ok(BUILT_IN_SHIM.to_vec()), files::read_small)?;
+    let fits = shim.len() as u64 <= Layout::MAX_SHIM && shim.len().is_multiple_of(PAGE);
+    match path {
+        _ if fits && !shim.is_empty() => Ok(shim),
+        Some(path) => Err(at(path)("it is not a shim, which is 1 to 64 whole pages")),
+        None => Err(Error::other(
+            "this krustvm was built without a shim; pass --shim the file from `make shim`",
+        )),
+    }
+}

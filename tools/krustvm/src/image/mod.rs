@@ -1,0 +1,93 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! Signed images: building one, and reading one back with every check that a launch makes.
+
+mod build;
+mod kernel;
+pub mod policy;
+
+use std::io::{Error, Result};
+use std::path::Path;
+
+use ed25519_dalek::{Signature, VerifyingKey};
+use krustvm_format::shim::Refusal;
+use krustvm_format::{self as format, Digest, Layout, Manifest, PAGE};
+use serde_json::json;
+use sha2::{Digest as _, Sha256};
+
+use crate::fields::Fields;
+use crate::files::{self, at};
+pub use build::{Inputs, build};
+
+pub struct Image {
+    pub manifest: Manifest,
+    pub measurement: Digest,
+    command_line: String,
+    shim_digest: Digest,
+    memory: u64,
+}
+
+fn measure(first: &[u8; PAGE], shim: &[u8]) -> Digest {
+    Sha256::new_with_prefix(&first[..format::SIGNATURE]).chain_update(shim).finalize().into()
+}
+
+fn explain(error: format::Error) -> Error {
+    Error::other(match error {
+        format::Error::Magic => "it is not a signed image".into(),
+        format::Error::Format(number) => format!("it has format {number}; use a newer krustvm"),
+        format::Error::Size => "its manifest has a size that is out of range".into(),
+        format::Error::Inconsistent => "its header or manifest is damaged".into(),
+    })
+}
+
+impl Image {
+    pub fn read(path: &Path) -> Result<Self> {
+        Self::parse(&files::read(path, Layout::MAX_MEMORY)?).map_err(at(path))
+    }
+
+    fn parse(file: &[u8]) -> Result<Self> {
+        let head = file.first_chunk().ok_or_else(|| explain(format::Error::Magic))?;
+        let (manifest, layout) = Manifest::parse(head).map_err(explain)?;
+        let (Some(first), true) = (file.first_chunk(), file.len() as u64 == layout.file) else {
+            return Err(Error::other(format!("it has {} of {} bytes", file.len(), layout.file)));
+        };
+        let (shim, payload) = file[PAGE..].split_at(manifest.sizes.shim as usize);
+        let measurement = measure(first, shim);
+        let verify = || {
+            let signature = Signature::from_slice(&first[format::SIGNATURE..])?;
+            let message = format::signed_message(&measurement);
+            VerifyingKey::from_bytes(&manifest.signer)?.verify_strict(&message, &signature)
+        };
+        verify().map_err(|_| Error::other("its signature does not match"))?;
+        let hash = |bytes: &[u8]| Sha256::digest(bytes).into();
+        format::check_payload(payload, (&manifest, &layout), hash).map_err(|refusal| {
+            Error::other(match refusal {
+                Refusal::Kernel => "its kernel has been changed",
+                Refusal::Initrd => "its initrd has been changed",
+                _ => "its padding has been changed",
+            })
+        })?;
+        let line = String::from_utf8_lossy(format::until_nul(&first[format::COMMAND_LINE]));
+        let (shim_digest, memory) = (hash(shim), layout.scratch.end);
+        Ok(Self { manifest, measurement, command_line: line.into(), shim_digest, memory })
+    }
+
+    pub fn fields(&self) -> Fields {
+        let Self { manifest, .. } = self;
+        let mut fields = vec![
+            ("measurement", json!(hex::encode(self.measurement))),
+            ("signer", json!(hex::encode(manifest.signer))),
+            ("name", json!(String::from_utf8_lossy(manifest.name()))),
+            ("version", json!(manifest.version)),
+        ];
+        fields.extend(policy::fields(&manifest.policy));
+        fields.extend([
+            ("dma_pool", json!(manifest.dma_pool)),
+            ("command_line", json!(self.command_line)),
+            ("kernel_sha256", json!(hex::encode(manifest.kernel_digest))),
+            ("initrd_sha256", json!(hex::encode(manifest.initrd_digest))),
+            ("shim_sha256", json!(hex::encode(self.shim_digest))),
+            ("memory_bytes", json!(self.memory)),
+        ]);
+        Fields(fields)
+    }
+}

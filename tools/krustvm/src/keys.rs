@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! Ed25519 keys, as OpenSSL, `ssh-keygen` and this command write them.
+
+use std::io::{Error, Result};
+use std::path::Path;
+
+use ed25519_dalek::pkcs8::spki::der::pem::LineEnding;
+use ed25519_dalek::pkcs8::{DecodePrivateKey, DecodePublicKey, EncodePrivateKey, KeypairBytes};
+use ed25519_dalek::{SigningKey, VerifyingKey};
+
+use crate::files::{self, at};
+
+const OTHER_KIND: &str = "it is damaged or not an Ed25519 key; make one with `krustvm key new`";
+const ENCRYPTED: &str =
+    "it has a passphrase; decrypt a copy with `openssl pkey` or `ssh-keygen -p`";
+
+enum Key {
+    Private(Box<SigningKey>),
+    Public(VerifyingKey),
+}
+
+pub fn random() -> Result<[u8; 32]> {
+    let mut bytes = [0; 32];
+    getrandom::fill(&mut bytes)
+        .map_err(|error| Error::other(format!("no random numbers: {error}")))?;
+    Ok(bytes)
+}
+
+pub fn create(path: &Path) -> Result<VerifyingKey> {
+    // Without the public half, which OpenSSL before 3.5 cannot read.
+    let pair = KeypairBytes { secret_key: random()?, public_key: None };
+    let pem = pair.to_pkcs8_pem(LineEnding::LF).map_err(at(path))?;
+    files::create_secret(path, pem.as_bytes())?;
+    Ok(SigningKey::from_bytes(&pair.secret_key).verifying_key())
+}
+
+pub fn private(path: &Path) -> Result<SigningKey> {
+    match parse(&files::read_small(path)?).map_err(at(path))? {
+        Key::Private(key) => Ok(*key),
+        Key::Public(_) => Err(at(path)("it is a public key, and signing takes the private one")),
+    }
+}
+
+/// `given` is 64 hex digits, or names a file with either half of a key.
+pub fn public(given: &Path) -> Result<VerifyingKey> {
+    let key = if given.exists() {
+        parse(&files::read_small(given)?)
+    } else {
+        given.to_str().and_then(from_hex).ok_or("it is neither a file nor a key's 64 hex digits")
+    };
+    match key.map_err(at(given))? {
+        Key::Private(key) => Ok(key.verifying_key()),
+        Key::Public(key) => Ok(key),
+    }
+}
+
+fn from_hex(text: &str) -> Option<Key> {
+    let bytes = hex::decode(text.trim()).ok()?.try_into().ok()?;
+    VerifyingKey::from_bytes(&bytes).ok().map(Key::Public)
+}
+
+fn parse(bytes: &[u8]) -> std::result::Result<Key, &'static str> {
+    let private = |key| Key::Private(Box::new(key));
+    if let Ok(key) = SigningKey::from_pkcs8_der(bytes) {
+        return Ok(private(key));
+    }
+    if let Ok(key) = VerifyingKey::from_public_key_der(bytes) {
+        return Ok(Key::Public(key));
+    }
+    let text = files::text(bytes).ok_or(OTHER_KIND)?;
+    // `openssl pkey -text` and comments put other lines around the key.
+    let mut blocks = text.split("-----BEGIN ").skip(1);
+    let Some(block) = blocks.next() else {
+        return from_hex(&text).map_or_else(|| ssh_public(&text).map(Key::Public), Ok);
+    };
+    if blocks.next().is_some() {
+        return Err("it holds more than one key");
+    }
+    let (label, rest) = block.split_once("-----\n").ok_or(OTHER_KIND)?;
+    let (body, _) = rest.split_once("-----END ").ok_or(OTHER_KIND)?;
+    let pem = format!("-----BEGIN {label}-----\n{body}-----END {label}-----\n");
+    match label {
+        "PRIVATE KEY" => SigningKey::from_pkcs8_pem(&pem).map(private).or(Err(OTHER_KIND)),
+        "PUBLIC KEY" => {
+            VerifyingKey::from_public_key_pem(&pem).map(Key::Public).or(Err(OTHER_KIND))
+        }
+        "ENCRYPTED PRIVATE KEY" => Err(ENCRYPTED),
+        "OPENSSH PRIVATE KEY" => {
+            let key = ssh_key::PrivateKey::from_openssh(&pem).or(Err(OTHER_KIND))?;
+            let reason = if key.is_encrypted() { ENCRYPTED } else { OTHER_KIND };
+            let pair = key.key_data().ed25519().ok_or(reason)?;
+            Ok(private(SigningKey::from_bytes(pair.private.as_ref())))
+        }
+        _ => Err(OTHER_KIND),
+    }
+}
+
+/// Takes a line of a `.pub` file or of `known_hosts`.
+fn ssh_public(text: &str) -> std::result::Result<VerifyingKey, &'static str> {
+    let mut lines = text.lines().filter(|line| !line.starts_with('#'));
+    let line = lines.next().ok_or(OTHER_KIND)?;
+    let line = &line[line.find("ssh-ed25519 ").ok_or(OTHER_KIND)?..];
+    // Of any kind, since ssh would trust that one too.
+    if lines.next().is_some() {
+        return Err("it holds more than one key");
+    }
+    let key = ssh_key::PublicKey::from_openssh(line).or(Err(OTHER_KIND))?;
+    VerifyingKey::from_bytes(&key.key_data().ed25519().ok_or(OTHER_KIND)?.0).or(Err(OTHER_KIND))
+}
