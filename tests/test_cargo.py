@@ -8,6 +8,7 @@ from tools.common import Error
 
 SUITES = {
     "rcore": lambda: cargo.rcore("test"),
+    "shim": lambda: cargo.shim("test"),
     "command": lambda: cargo.command("test", "--locked", "--no-fail-fast"),
 }
 

@@ -37,6 +37,10 @@ def test_rustfmt_and_clippy_on_rcore():
     passes(cargo.rcore("lint"))
 
 
+def test_rustfmt_and_clippy_on_the_shim():
+    passes(cargo.shim("lint"))
+
+
 def test_rustfmt_on_the_command():
     passes(cargo.command("fmt", "--check"))
 
@@ -68,7 +72,7 @@ def test_shellcheck():
     bare = [
         name for name in files(r"(^|/)[^./]+$") if shebang.match((CHECKOUT / name).read_bytes())
     ]
-    passes(run("shellcheck", *bare, *files(r"\.sh$")))
+    passes(run("shellcheck", *bare, *files(r"\.sh$|^tools/initrd/config/scripts/")))
 
 
 def test_ruff_check():

@@ -57,9 +57,9 @@ def sh(system, script):
     return printed
 
 
-def eventually(probe, what):
+def eventually(probe, what, seconds=TIMEOUT / 3):
     """Gives the first result of `probe` that is true."""
-    deadline = time.monotonic() + TIMEOUT / 3
+    deadline = time.monotonic() + seconds
     while not (result := probe()):
         assert time.monotonic() < deadline, f"timed out waiting for {what}"
         time.sleep(0.2)

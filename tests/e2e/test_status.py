@@ -71,7 +71,10 @@ def test_sysfs_says_the_same_as_the_command(host, guest):
     guest.monitor("cont")
     (vm,) = shown.pop("vms")
     folder = f"vms/{vm.pop('id')}"
-    shown |= {f"{folder}/{name}": value for name, value in vm.items()} | {"dma_protected": 0}
+    shown |= {f"{folder}/{name}": value for name, value in vm.items()}
+    shown |= {name: int(value) for name, value in shown.items() if isinstance(value, bool)}
+    # This machine has no secret, so that file is empty.
+    assert shown.pop("platform_key") == ""
     assert sorted(lines) == sorted(f"{name}:{value}" for name, value in shown.items())
 
 

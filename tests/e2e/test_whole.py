@@ -11,7 +11,8 @@ from linux import kconfig, tree
 from linux.kernel import Spec
 from linux.tree import KRUSTVM_DIR
 from tests.e2e.rig import boot, sh, slow, status, vm_of
-from tools.common import CHECKOUT, CROSS_COMPILE, cache
+from tests.harness.rebuild import with_other_rcore
+from tools.common import CHECKOUT, CROSS_COMPILE
 from tools.common.process import output
 from tools.lab.guest import Guest
 
@@ -44,22 +45,11 @@ def test_core_that_waits_on_a_spin_table_prevents_the_hand_over(option):
 
 @pytest.mark.slow("builds")
 def test_plain_make_rebuilds_rcore_when_a_rust_file_changes(kernel):
-    source = kernel.tree / KRUSTVM_DIR / "rcore/src/boot.rs"
     rcore = kernel.build / KRUSTVM_DIR / "rcore.bin"
-
-    def in_image():
-        kernel.make("Image", quiet=True)
-        assert rcore.read_bytes() in (kernel.build / "arch/arm64/boot/Image").read_bytes()
-        return rcore.read_bytes()
-
-    with cache.locked(kernel.build.parent.name):
-        original, before = source.read_text(), rcore.read_bytes()
-        try:
-            source.write_text(original.replace("MIN_VMS: u64 = 16", "MIN_VMS: u64 = 17"))
-            assert in_image() != before
-        finally:
-            source.write_text(original)
-        assert in_image() == before
+    before = rcore.read_bytes()
+    with with_other_rcore(kernel) as image:
+        assert before != rcore.read_bytes() in image.read_bytes()
+    assert before == rcore.read_bytes() in image.read_bytes()
 
 
 @pytest.mark.slow("builds")
@@ -74,6 +64,8 @@ def test_with_both_options_off_every_hook_compiles_to_nothing(kernel, tmp_path):
     off.make("olddefconfig", quiet=True)
     # Kbuild makes the position-independent objects only under another name.
     objects = [name.replace(".o", ".pi.o") if "/pi/" in name else name for name in objects]
+    # The lab's kernel has no EFI stub.
+    objects = [name for name in objects if (kernel.build / name).exists()]
     off.make(*objects, quiet=True)
 
     def symbols(build):

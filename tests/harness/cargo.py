@@ -2,7 +2,6 @@
 """Runs the Rust crates' tests and linters, on copies in the cache."""
 
 import re
-import shutil
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,14 +28,20 @@ def rcore(target: str) -> subprocess.CompletedProcess[str]:
     with cache.locked("rcore") as folder:
         sync.mirror(tree.rcore_files(CHECKOUT) | _STYLE, folder / "source")
         variables = [f"O={folder / 'build'}", f"RUST_BIN={rust.toolchain()}"]
-        return _run(["make", "-f", "Makefile.rcore", *variables, target], folder / "source")
+        make = ["make", "-f", "Makefile.rcore", *variables, target]
+        return _run(make, folder / "source", rust.cargo_environment())
 
 
 def command(*arguments: str) -> subprocess.CompletedProcess[str]:
     """Runs cargo on the krustvm command's crate."""
-    with programs.command_crate() as crate:
-        shutil.copy(_STYLE["rustfmt.toml"], crate.parent)
-        return _run(["cargo", *arguments], crate, CARGO_TARGET_DIR=str(crate.with_name("target")))
+    with programs.command_crate() as (crate, env):
+        return _run(["cargo", *arguments], crate, env)
+
+
+def shim(target: str) -> subprocess.CompletedProcess[str]:
+    """Makes a target of shim/Makefile."""
+    with programs.shim_make() as make:
+        return _run([*make, target], CHECKOUT, rust.cargo_environment())
 
 
 def outcomes(status: int, output: str) -> list[Outcome]:
@@ -52,11 +57,11 @@ def outcomes(status: int, output: str) -> list[Outcome]:
     return found
 
 
-def _run(words: list[str], folder: Path, **env: str) -> subprocess.CompletedProcess[str]:
+def _run(words: list[str], folder: Path, env: dict[str, str]) -> subprocess.CompletedProcess[str]:
     return subprocess.run(
         ["timeout", "--verbose", str(_TIMEOUT_SECONDS), *words],
         cwd=folder,
-        env=rust.cargo_environment(**env),
+        env=env,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

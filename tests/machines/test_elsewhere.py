@@ -7,15 +7,15 @@ import pytest
 
 from linux import source
 from tools.common import CHECKOUT, apt, bootstrap
-from tools.lab import debian
+from tools.lab import debian, programs
 
-# Under emulation a whole kernel takes hours, so this stops at what is KrustVM's own.
+# Under emulation a whole kernel takes hours, and the command another, so this stops short of both.
 BUILD = """
 from linux import kernel
 from tools.lab import programs
 
 kernel._compile = lambda built, _: built.make("arch/arm64/krustvm/", "drivers/virt/krustvm/")
-print(kernel.build(kernel.Spec()).build, programs.krustvm(), sep="\\n")
+print(kernel.build(kernel.Spec()).build, programs.shim(), sep="\\n")
 """
 
 
@@ -30,7 +30,7 @@ def test_another_distribution_gets_debians_source_and_programs(monkeypatch, tmp_
 
 
 @pytest.mark.slow("native")
-def test_bare_arm64_system_installs_its_tools_and_builds_rcore_and_the_command(tmp_path):
+def test_bare_arm64_system_installs_its_tools_and_builds_rcore_the_adaptor_and_the_shim(tmp_path):
     bootstrap.install(["ca-certificates"], root := tmp_path / "root")
     shutil.copytree(CHECKOUT, root / "src", ignore=shutil.ignore_patterns(".git", "target"))
     # It trusts the registries as this machine does.
@@ -38,10 +38,10 @@ def test_bare_arm64_system_installs_its_tools_and_builds_rcore_and_the_command(t
         shutil.copyfile(f"/{file}", root / file)
     (root / "src/build.py").write_text(BUILD)
     printed = bootstrap.run(root, "HOME=/root /src/tools/python /src/build.py")
-    build, command = printed.splitlines()[-2:]
-    assert (root / build[1:] / "arch/arm64/krustvm/rcore.bin").read_bytes()[:8] == b"KrustVM1"
-    assert bootstrap.run(root, f"uname -m; {command} --version").split()[:2] == [
-        "aarch64",
-        "krustvm",
-    ]
+    build, shim = (root / line[1:] for line in printed.splitlines()[-2:])
+    assert bootstrap.run(root, "uname -m") == "aarch64\n"
+    assert (build / "arch/arm64/krustvm/rcore.bin").read_bytes()[:8] == b"KrustVM1"
+    assert (build / "arch/arm64/krustvm/built-in.a").exists()
+    # Both start with the same assembly.
+    assert shim.read_bytes()[:4] == programs.shim().read_bytes()[:4]
     shutil.rmtree(root)

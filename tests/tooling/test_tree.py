@@ -32,6 +32,7 @@ def checkout(tmp_path):
         "arch/arm64/krustvm/vm.c": "c",
         "rcore/src/lib.rs": "rust",
         "rcore/target/litter": "",
+        "format/lib.rs": "",
         "bindings/host.h": "h",
         "Makefile.rcore": "",
         "linux/hooks.toml": HOOK.format("a", "b"),

@@ -3,15 +3,11 @@
 
 import json
 import shlex
-import subprocess
-from pathlib import Path
 
 import pytest
 
 from tests.e2e.rig import eventually, sh, status
-from tests.harness.manual import commands
-from tools.common import CHECKOUT
-from tools.common.process import environment
+from tests.harness.manual import commands, products
 from tools.lab import Host, Options, debian, disk
 
 pytestmark = pytest.mark.slow("debian")
@@ -23,15 +19,7 @@ SSH_CONFIG = b"StrictHostKeyChecking accept-new\nBatchMode yes\nLogLevel error\n
 
 @pytest.fixture(scope="module")
 def built():
-    (command,) = commands(PAGE, "Build the kernel")
-    # The caller's LINUX= and LINUX_SRC= are in the environment, where make would drop them.
-    passed = environment()
-    variables = [f"{name}={passed.get(f'KRUSTVM_{name}', '')}" for name in ("LINUX", "LINUX_SRC")]
-    printed = subprocess.check_output(
-        [*command.split(), "-s", *variables], cwd=CHECKOUT, env=passed, text=True
-    )
-    pairs = (line.split(":", 1) for line in printed.splitlines())
-    return {label: Path(place.strip()) for label, place in pairs}
+    return products(*commands(PAGE, "Build the kernel"))
 
 
 @pytest.fixture(scope="module")

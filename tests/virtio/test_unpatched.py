@@ -8,6 +8,7 @@ import pytest
 from linux.kernel import Spec, build
 from tests.e2e.rig import MIB, PAGE, Log, eventually, resources, sh, vm_of
 from tests.harness.manual import commands
+from tests.signed.rig import Owner
 from tests.virtio.rig import (
     FETCH_AND_RETURN,
     HERE,
@@ -19,16 +20,22 @@ from tests.virtio.rig import (
 )
 from tools.lab import Host, Options, debian
 from tools.lab.guest import Guest
+from tools.lab.programs import c_program
 
 
 @pytest.mark.slow("unpatched")
-def test_linux_6_12_does_io_through_its_restricted_pool(kernel):
+@pytest.mark.parametrize("signed", [False, True], ids=["plain", "signed"])
+def test_linux_6_12_does_io_through_its_restricted_pool(kernel, tmp_path, signed):
     plain = build(Spec(version="6.12", src=None, config=HERE / "mainline.config", parts=()))
     assert b"krustvm-guest" not in plain.image.read_bytes()
     files = {"/Image": plain.image, **debian.programs("device-tree-compiler", "/usr/bin/fdtput")}
+    if signed:
+        # Its shim adds the pool.
+        tools = {"/bin/blockcheck": c_program(HERE / "programs/blockcheck.c")}
+        files["/Image"] = Owner(tmp_path).linux(plain.image, files=tools)
     flags = "iommu_platform=on,disable-legacy=on"
     args = [
-        *("-dtb", "/lab/guest.dtb"),
+        *(() if signed else ("-dtb", "/lab/guest.dtb")),
         *("-drive", "if=none,id=disk,file=/dev/vda,format=raw,cache=none"),
         *("-device", f"virtio-blk-pci,drive=disk,{flags}"),
         *("-netdev", "tap,id=net,ifname=tap0,script=no,downscript=no,vhost=on"),

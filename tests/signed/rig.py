@@ -1,0 +1,99 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""A guest's owner, who has the command on another machine, and a host that has a secret."""
+
+import base64
+import json
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from tests.e2e.rig import Log, boot, dump_dtb, sh
+from tools.common.process import output
+from tools.lab import initramfs, programs
+from tools.lab.guest import Guest
+
+NONCE = "5a" * 32
+# Files as users hold them. They are never made again.
+STORED = Path(__file__).with_name("stored")
+# Where the parts of an image's first page are.
+MANIFEST, COMMAND_LINE, SIGNATURE, SHIM = 64, 1024, 4032, 4096
+
+slow = pytest.mark.slow("signed")
+
+
+class Owner:
+    """Works in `folder`, where `key` is the key."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.signer = self.ok("key", "new", "key").strip()
+
+    def run(self, *words):
+        command = [programs.native_krustvm(), *map(str, words)]
+        return subprocess.run(command, cwd=self.folder, capture_output=True, text=True, check=False)
+
+    def ok(self, *words):
+        done = self.run(*words)
+        assert (done.returncode, done.stderr) == (0, ""), done.stderr
+        return done.stdout
+
+    def error(self, *words, status=2):
+        done = self.run(*words)
+        assert (done.returncode, done.stdout) == (status, ""), done.stderr
+        return done.stderr.removeprefix("krustvm: ").strip()
+
+    def write(self, name, content):
+        (self.folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return self.folder / name
+
+    def build(self, kernel, *options, name="guest.img", key="key"):
+        self.ok("image", "build", "--kernel", kernel, "--key", key, "-o", name, *options)
+        return self.folder / name
+
+    def linux(self, kernel, *options, append="", files=(), **more):
+        """An image of the lab's guest, with the command in it."""
+        initrd = initramfs.guest({"/bin/krustvm": programs.krustvm(), **dict(files)})
+        line = f"console=ttyAMA0 quiet {append}".strip()
+        parts = ("--initrd", self.write("initrd", initrd), "--append", line)
+        return self.build(kernel, *parts, *options, **more)
+
+    def inspect(self, image):
+        return json.loads(self.ok("image", "inspect", "--json", image))
+
+
+def dtb_with_secret(owner, *options, name="secret", **machine):
+    """The host's device tree, as a firmware that applies the overlay would pass it."""
+    overlay, plain, dtb = (owner.folder / f"{name}.{end}" for end in ("dtbo", "plain", "dtb"))
+    if not overlay.exists():
+        owner.ok("platform", "init", "--overlay", overlay, *options)
+    output("fdtoverlay", "-i", dump_dtb(plain, **{"memory": "1G", **machine}), "-o", dtb, overlay)
+    return dtb
+
+
+@contextmanager
+def signing_host(owner, images, *, machine=(), **options):
+    """Has each of `images` in its working directory."""
+    machine = dict(machine)
+    files = {f"/lab/{image.name}": image for image in images}
+    with boot(dtb=dtb_with_secret(owner, **machine), files=files, **machine, **options) as host:
+        yield host
+
+
+def signed_guest(host, image="guest.img", **options):
+    return Guest(host, **{"kernel": f"/lab/{image}", "initrd": None, **options})
+
+
+def refusal(host, image="guest.img", **options):
+    """What the host's kernel says when QEMU exits with nothing on its console."""
+    log = Log(host)
+    with signed_guest(host, image, wait=False, **options) as guest:
+        assert (guest.wait_exit(), guest.console()) == (0, "")
+    (line,) = log.wait(f"[{guest.pid}]")
+    return line.partition(": ")[2]
+
+
+def report(owner, guest, *options):
+    encoded = sh(guest, f"krustvm guest report --nonce {NONCE} {' '.join(options)} >r; base64 r")
+    return owner.write("report", base64.b64decode(encoded))

@@ -1,0 +1,157 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""The very commands of docs/signed-guests.md, on an owner's machine and on a host."""
+
+import base64
+import hashlib
+import os
+import random
+import shutil
+import subprocess
+from contextlib import contextmanager
+
+import pytest
+
+from tests.e2e.rig import eventually, sh
+from tests.harness.manual import commands, products
+from tests.signed.rig import dtb_with_secret
+from tools.lab import Host, Options
+
+pytestmark = pytest.mark.slow("walk-through", packages=["cpio", "openssh-client", "openssl"])
+
+PAGE = "signed-guests.md"
+WAITING, OPEN = "waiting for the owner to enrol", "is open as /dev/mapper/data"
+NOTE = "a note that only the guest and its owner can read"
+READ = "attest >/dev/null; guest 'until cat /data/note; do sleep 1; done'"
+
+
+class Laptop:
+    def __init__(self, folder):
+        built = products(*commands(PAGE, "Build the parts"))
+        for label in ("Image", "Initrd"):
+            shutil.copy(built[label], folder)
+        self.folder = folder
+        # The page fixes the port, so each run takes a loopback address of its own.
+        self.address = f"127.77.{random.randrange(256)}.{random.randrange(1, 255)}"
+        path = f"{built['Command'].parent}:{os.environ['PATH']}"
+        self._env = {"PATH": path, "HOST": self.address, "HOME": str(folder)}
+
+    def run(self, script):
+        shell = ["sh", "-ec", "".join(commands(PAGE, "Check it")) + script]
+        streams = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True}
+        return subprocess.run(shell, cwd=self.folder, env=self._env, timeout=300, **streams)
+
+    def sh(self, script):
+        done = self.run(script)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+
+@contextmanager
+def running(host, image, until):
+    (command,) = commands(PAGE, "Start it")
+    sh(host, f"cp {image} guest.img; rm -f keys ended; mkfifo keys; : >console")
+    sh(host, f"(({command}) <>keys >console 2>&1; touch ended) &")
+
+    def console():
+        return sh(host, "cat console")
+
+    try:
+        eventually(lambda: until in console() or not host.run("test -e ended").status, until, 400)
+        assert until in console()
+        yield console
+    finally:
+        print(console()[-3000:])
+        # By the id that KrustVM lists for it.
+        host.run("kill $(cat /sys/kernel/krustvm/vms/*/pid); until [ -e ended ]; do sleep 1; done")
+
+
+def test_guest_proves_itself_gets_a_key_and_reopens_its_disk_and_a_changed_one_cannot(
+    kernel, owner, tmp_path
+):
+    laptop = Laptop(tmp_path)
+    laptop.sh(*commands(PAGE, "Sign an image"))
+    # The owner's other images, and the host's own try under the same name.
+    laptop.sh("""
+        krustvm key new hosts.key
+        build="krustvm image build --kernel Image --initrd my-initrd --name notes"
+        line="console=ttyAMA0 krustvm.owner=$(cut -d ' ' -f 2 login.pub)"
+        $build --append "$line" --key signer.key --version 2 -o upgraded.img
+        $build --append "$line krustvm.min_version=1" --key signer.key --version 2 -o lenient.img
+        $build --append "$line x" --key hosts.key -o changed.img
+        truncate -s 300M large
+        echo large | cpio --quiet -o -H newc | gzip -1 >>my-initrd
+        $build --append "$line" --key signer.key -o large.img
+        cp guest.img real.img
+    """)
+    forward = f"user,id=lan,restrict=on,hostfwd=tcp:{laptop.address}:2222-:2222"
+    files = {f"/lab/{image.name}": image for image in tmp_path.glob("*.img")}
+    dtb = dtb_with_secret(owner, memory="2G")
+    card = ["-netdev", forward, "-device", "virtio-net-pci,netdev=lan,romfile="]
+    with Host(Options(files=files, dtb=dtb, qemu=card)) as host:
+        sh(host, "ip addr add 10.0.2.15/24 dev eth0; ip link set eth0 up")
+        sh(host, *commands(PAGE, "Give the host a secret"))
+        (tmp_path / "platform.pub").write_text(sh(host, "cat platform.pub"))
+
+        with running(host, "real.img", WAITING) as console:
+            sh(host, "printf '\\003\\necho shell$((6 * 7))\\n' >keys")
+            assert "notes" in laptop.sh(*commands(PAGE, "Give it a disk key"))
+            assert "shell42" not in console()
+            laptop.sh("guest 'until grep -q /data /proc/mounts; do sleep 1; done'")
+            laptop.sh(f"guest 'echo {NOTE} >/data/note; sync'")
+            # The keys do arrive, and a shell on the console would have run them.
+            laptop.sh("guest 'head -n 2 /dev/console | sh >/dev/console'")
+            eventually(lambda: "shell42" in console(), "the shell's answer")
+            key = (tmp_path / "disk.key").read_text()
+            assert laptop.run(*commands(PAGE, "Give it a disk key")).returncode
+            assert (tmp_path / "disk.key").read_text() == key
+
+        with running(host, "real.img", OPEN) as console:
+            assert WAITING not in console()
+            assert "Host key verification failed" in laptop.run("guest true").stderr
+            assert laptop.sh(READ) == f"{NOTE}\n"
+
+        with running(host, "changed.img", WAITING) as console:
+            assert "does not open with this image" in console()
+            assert "wrong signer" in laptop.run("attest").stderr
+            assert laptop.run("guest true").returncode == 255
+
+        with running(host, "large.img", "does not fit in RAM") as console:
+            assert "Initramfs unpacking failed" in console()
+            eventually(lambda: "Halting" in console() or not host.run("ls ended").status, "its end")
+            assert "(initramfs)" not in console()
+
+        with running(host, "lenient.img", OPEN) as console:
+            assert WAITING not in console()
+        laptop.sh("cp upgraded.img guest.img")
+        with running(host, "upgraded.img", WAITING) as console:
+            assert "the earlier version 1 has enrolled it" in console()
+            laptop.sh(*commands(PAGE, "Move it or upgrade it"))
+            assert laptop.sh(READ) == f"{NOTE}\n"
+        with running(host, "real.img", WAITING) as console:
+            assert "belongs to a later version" in console()
+        assert sh(host, "head -c 4 data.img") == "LUKS"
+        assert host.run(f"head -c 200000000 data.img | grep -c '{NOTE}'").output == "0\n"
+
+        # cryptsetup itself would follow such a header, and write the guest's data in the clear.
+        header = base64.b64decode(sh(host, "head -c 32768 data.img | base64"))
+        forged = base64.b64encode(with_null_cipher(header)).decode()
+        sh(host, f"echo {forged} | base64 -d | dd of=data.img conv=notrunc")
+        with running(host, "upgraded.img", WAITING) as console:
+            assert "its header has been tampered with" in console()
+            laptop.sh("attest; guest cryptsetup open -q --key-file=- /dev/vda data <disk.key")
+            assert "cipher_null" in laptop.sh("guest cryptsetup status data")
+
+
+def with_null_cipher(headers):
+    """Changes both copies of a LUKS2 header, and mends their checksums."""
+    size, checksum = 16384, slice(448, 512)
+    forged = b""
+    for start in (0, size):
+        old = b'"encryption":"aes-xts-plain64","sector_size"'
+        copy = headers[start : start + size]
+        assert copy.count(old) == 1
+        copy = bytearray(copy.replace(old, old.replace(b"aes-xts-plain64", b"cipher_null-ecb")))
+        copy[checksum] = bytes(64)
+        copy[checksum] = hashlib.sha256(copy).digest().ljust(64, b"\0")
+        forged += copy
+    return forged
