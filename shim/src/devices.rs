@@ -16,7 +16,7 @@ const MAX_CPUS: usize = 512;
 /// These bound the shim's time and heap.
 const MAX_NODES: usize = 256;
 const MAX_CELLS: usize = 1280;
-/// Drivers use these sizes, whatever the tree says.
+/// Drivers use at least these sizes, whatever the tree says.
 const PAGE: u64 = 4 << 10;
 const GIC_FRAME: u64 = 64 << 10;
 const VIRTIO: u64 = 0x200;

@@ -79,7 +79,10 @@ fn check(metadata: &Value) -> bool {
     let segment = |segment: &Value| {
         let offset = segment["offset"].as_str().and_then(|digits| digits.parse().ok());
         let whole = offset == Some(HEADER_BYTES) && segment["size"] == "dynamic";
-        segment["type"] == "crypt" && segment["encryption"] == CIPHER && whole
+        // With another tweak, the host could move sectors and have them decrypt.
+        let fixed = segment["iv_tweak"] == "0" && segment["sector_size"] == 4096;
+        let plain = segment["type"] == "crypt" && segment["integrity"].is_null();
+        plain && segment["encryption"] == CIPHER && whole && fixed
     };
     let slot = |slot: &Value| {
         let wanted = [
@@ -162,8 +165,8 @@ pub fn unlock(disk: &Path, name: &str, min_version: Option<u32>) -> Result<()> {
         };
         let level = level().ok_or_else(|| Error::other("no sealing key has been enrolled"))?;
         // A host that has learnt an earlier version's key could offer a disk of its own making.
-        let oldest = min_version.unwrap_or(sealing_key(None, false)?.1.version);
-        if level.version < oldest {
+        let own = sealing_key(None, false)?.1.version;
+        if level.version < own.min(min_version.unwrap_or(own)) {
             let version = level.version;
             return Err(Error::other(format!("the earlier version {version} has enrolled it")));
         }
@@ -173,4 +176,42 @@ pub fn unlock(disk: &Path, name: &str, min_version: Option<u32>) -> Result<()> {
         })
     };
     open().map_err(at(disk))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn header_with_any_weaker_value_is_refused() {
+        let good = json!({
+            "segments": {"0": {
+                "type": "crypt", "offset": "2097152", "size": "dynamic", "iv_tweak": "0",
+                "encryption": CIPHER, "sector_size": 4096, "integrity": null,
+            }},
+            "keyslots": {"0": {
+                "type": "luks2", "key_size": 64, "af": {"hash": "sha256", "stripes": 4000},
+                "area": {"encryption": CIPHER, "key_size": 64},
+                "kdf": {"type": "pbkdf2", "hash": "sha256"},
+            }},
+            "digests": {"0": {"hash": "sha256", "digest": "A".repeat(44)}},
+            "config": {"requirements": null},
+        });
+        assert!(check(&good));
+        for (place, value) in [
+            ("/segments/0/type", json!("linear")),
+            ("/segments/0/offset", json!("4194304")),
+            ("/segments/0/iv_tweak", json!("8")),
+            ("/segments/0/encryption", json!("cipher_null-ecb")),
+            ("/segments/0/sector_size", json!(512)),
+            ("/segments/0/integrity", json!({"type": "none"})),
+            ("/keyslots/0/area/encryption", json!("cipher_null-ecb")),
+            ("/digests/0/digest", json!("AA==")),
+            ("/config/requirements", json!({"mandatory": ["online-reencrypt-v2"]})),
+        ] {
+            let mut bad = good.clone();
+            *bad.pointer_mut(place).unwrap() = value;
+            assert!(!check(&bad), "{place}");
+        }
+    }
 }
