@@ -2,11 +2,13 @@
 """Selection of slow tests, the kernel that tests boot, and the last line of a run."""
 
 from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import Future
 
 import pytest
 
 from linux.kernel import Kernel, Spec, build
-from tests.harness import summary
+from tests.harness import idle, summary
 from tools.common import Error, apt
 
 # By test, so that one which passes and then fails in its teardown counts once, as failed.
@@ -26,6 +28,18 @@ def kernel(pytestconfig: pytest.Config) -> Kernel:
     pytest.fail(failure, pytrace=False)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def idle_work(request: pytest.FixtureRequest) -> Iterator[dict[pytest.Item, Future[object]]]:
+    with idle.started(request.session.items) as futures:
+        yield futures
+
+
+@pytest.fixture
+def done(request: pytest.FixtureRequest, idle_work: dict[pytest.Item, Future[object]]) -> object:
+    """What the work of this test's `idle` mark returned."""
+    return idle_work[request.node].result()
+
+
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--all", action="store_true", help="run the slow tests too")
     parser.addoption("--part", default="", help="run only this part of the slow tests")
@@ -36,6 +50,7 @@ def _part(item: pytest.Item) -> str | None:
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    items.sort(key=lambda item: idle.work(item) is not None)
     if wanted := config.getoption("part"):
         if wanted not in (parts := set(filter(None, map(_part, items)))):
             known = ", ".join(sorted(parts)) or "none"
@@ -58,7 +73,8 @@ def pytest_collectreport(report: pytest.CollectReport) -> None:
 
 def pytest_runtest_logreport(report: pytest.TestReport) -> None:
     if report.when == "call" or not report.passed:
-        _outcomes[report.nodeid] = report.outcome
+        subtest = report.context.msg if isinstance(report, pytest.SubtestReport) else ""
+        _outcomes[f"{report.nodeid} {subtest}"] = report.outcome
 
 
 def pytest_sessionfinish(session: pytest.Session, exitstatus: int) -> None:

@@ -4,6 +4,7 @@
 import re
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -33,20 +34,26 @@ def python_tool(name):
     return Path(sys.executable).with_name(name)
 
 
-def test_rustfmt_and_clippy_on_rcore():
-    passes(cargo.rcore("lint"))
+@pytest.mark.idle(work=partial(cargo.rcore, "lint"))
+def test_rustfmt_and_clippy_on_rcore(done):
+    passes(done)
 
 
-def test_rustfmt_and_clippy_on_the_shim():
-    passes(cargo.shim("lint"))
+@pytest.mark.idle(work=partial(cargo.shim, "lint"))
+def test_rustfmt_and_clippy_on_the_shim(done):
+    passes(done)
 
 
-def test_rustfmt_on_the_command():
-    passes(cargo.command("fmt", "--check"))
+@pytest.mark.idle(work=partial(cargo.command, "fmt", "--check"))
+def test_rustfmt_on_the_command(done):
+    passes(done)
 
 
-def test_clippy_on_the_command():
-    passes(cargo.command("clippy", "--locked", "--all-targets", "--", "-D", "warnings"))
+@pytest.mark.idle(
+    work=partial(cargo.command, "clippy", "--locked", "--all-targets", "--", "-D", "warnings")
+)
+def test_clippy_on_the_command(done):
+    passes(done)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,8 @@ from linux import kbuild, tree
 from tools.common import CHECKOUT, cache, rust, sync
 from tools.lab import programs
 
-_TIMEOUT_SECONDS = 1200
+# A run at the lowest priority may wait out a whole kernel build.
+_TIMEOUT_SECONDS = 3600
 _STYLE = {"rustfmt.toml": str(CHECKOUT / "rustfmt.toml")}
 _RESULT = re.compile(r"^test (.+?) \.\.\. (ok|FAILED|ignored)\b(?:, )?(.*)", re.MULTILINE)
 

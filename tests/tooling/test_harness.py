@@ -25,6 +25,36 @@ def test_skip(): pytest.skip("why")
 def test_slow(): pass
 """
 
+IDLE_SAMPLE = """
+import os, pytest
+from functools import partial
+
+@pytest.mark.idle(work=partial(int, "x"))
+def test_error(done): pass
+@pytest.mark.idle(work=partial(os.nice, 0))
+def test_result(done): assert done == 19
+"""
+
+SUBTEST_SAMPLE = """
+import pytest
+
+def test_four(subtests):
+    for number, step in enumerate([int, pytest.fail, pytest.skip, int]):
+        with subtests.test(str(number)):
+            step()
+"""
+
+
+def last_line_of(sample, folder, *arguments):
+    shutil.copy(CHECKOUT / "pyproject.toml", folder)
+    shutil.copy(CHECKOUT / "tests/conftest.py", folder)
+    (folder / "test_sample.py").write_text(sample)
+    command = [sys.executable, "-m", "pytest", "-o", f"pythonpath='{CHECKOUT}'", ".", *arguments]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    last_line = done.stdout.splitlines()[-1]
+    assert (done.returncode == 0) == last_line.endswith(" 0 failed")
+    return last_line
+
 
 @pytest.mark.parametrize(
     ("arguments", "last_line"),
@@ -37,13 +67,15 @@ def test_slow(): pass
     ],
 )
 def test_last_line_and_status_tell_the_outcome(tmp_path, arguments, last_line):
-    shutil.copy(CHECKOUT / "pyproject.toml", tmp_path)
-    shutil.copy(CHECKOUT / "tests/conftest.py", tmp_path)
-    (tmp_path / "test_sample.py").write_text(SAMPLE)
-    command = [sys.executable, "-m", "pytest", "-o", f"pythonpath='{CHECKOUT}'", ".", *arguments]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
-    assert done.stdout.splitlines()[-1] == last_line
-    assert (done.returncode == 0) == last_line.endswith(" 0 failed")
+    assert last_line_of(SAMPLE, tmp_path, *arguments) == last_line
+
+
+def test_idle_work_runs_at_the_lowest_priority_and_its_error_fails_its_own_test(tmp_path):
+    assert last_line_of(IDLE_SAMPLE, tmp_path) == "1 passed, 1 failed"
+
+
+def test_each_subtest_is_counted_beside_its_test(tmp_path):
+    assert last_line_of(SUBTEST_SAMPLE, tmp_path) == "2 passed, 2 failed, 1 skipped"
 
 
 def test_each_cargo_test_is_counted():
