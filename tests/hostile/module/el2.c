@@ -65,26 +65,44 @@ static phys_addr_t plant(const char *start, const char *end, unsigned int offset
 	return __pa(page);
 }
 
+/* Out of line, because the stub may change x0 to x18, which the inline SMCCC calls keep live. */
+static u64 stub_call(u64 function, u64 argument)
+{
+	struct arm_smccc_res res;
+
+	arm_smccc_hvc(function, argument, 0, 0, 0, 0, 0, 0, &res);
+	return res.a0;
+}
+
+/* Linux 6.12's KVM keeps its own vectors while no VM runs. This brings the stub's back. */
+static void recall_stub(void)
+{
+	stub_call(HVC_RESET_VECTORS, 0);
+}
+
 /* Asks the EL2 stub to jump to our code. -> CurrentEL there, or the refusal */
 int hostile_restart(u64 *x)
 {
-	x[0] = HVC_SOFT_RESTART;
-	x[1] = plant(restart_code, vector_code, 0);
-	return hostile_hvc(x);
+	phys_addr_t page = plant(restart_code, vector_code, 0);
+
+	preempt_disable();
+	recall_stub();
+	x[0] = stub_call(HVC_SOFT_RESTART, page);
+	preempt_enable();
+	return 0;
 }
 
 /* Has it install our vectors, and calls them. the stub's address -> CurrentEL, or the refusal */
 int hostile_vectors(u64 *x)
 {
 	phys_addr_t page = plant(vector_code, cpu_code, VECTOR_LOWER_SYNC);
-	phys_addr_t stub = __pa_symbol(x[0]);
-	struct arm_smccc_res res;
 
 	preempt_disable();
-	arm_smccc_1_1_hvc(HVC_SET_VECTORS, page, &res);
-	arm_smccc_1_1_hvc(HVC_STUB_HCALL_NR, stub, &res);
+	recall_stub();
+	stub_call(HVC_SET_VECTORS, page);
+	x[0] = stub_call(HVC_STUB_HCALL_NR, __pa_symbol(x[0]));
 	preempt_enable();
-	return results(x, &res);
+	return 0;
 }
 
 /* Has the firmware start an offline CPU in our code. MPIDR -> CurrentEL there */
