@@ -46,6 +46,12 @@ def _call_graph(built: image.Image) -> dict[str, check_image.Function]:
     return graph
 
 
+def _known_calls(built: image.Image) -> int:
+    code = built.dump("objdump", "-d", "--demangle", "--no-show-raw-insn")
+    [body] = (part for part in code.split("\n\n") if f" <{_KNOWN[0]}>:\n" in part)
+    return body.count(f"<{_KNOWN[1]}>")
+
+
 def check_panics(built: image.Image) -> int:
     """Fails if a call can reach an implicit panic. Gives how many functions check an invariant."""
     found = panics(_call_graph(built))
@@ -54,6 +60,8 @@ def check_panics(built: image.Image) -> int:
         raise Error(f"the image has no {_INVARIANT}, so its panics cannot be told apart")
     if others := sorted(pair for pair in found if pair[1] != _INVARIANT and pair != _KNOWN):
         raise Error("\n".join(f"{name} can reach {panic}" for name, panic in others))
+    if (count := _known_calls(built)) > 1:
+        raise Error(f"{_KNOWN[0]} calls {_KNOWN[1]} {count} times, and only one call is known")
     return len(checked)
 
 

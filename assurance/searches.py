@@ -24,14 +24,14 @@ def _figures(printed: str) -> Iterator[str]:
     return iter(figures)
 
 
-def _thorough(tests: str) -> Iterator[str]:
+def _thorough(*tests: str) -> Iterator[str]:
     with cache.locked("rcore-thorough") as folder:
         sync.mirror(tree.rcore_files(CHECKOUT), folder / "source")
         manifest = folder / "source/rcore/Cargo.toml"
         cargo = ["cargo", "test", "--locked", f"--manifest-path={manifest}"]
         options = [f"--target-dir={folder / 'target'}", "--config=profile.test.opt-level=3"]
         env = rust.cargo_environment(KRUSTVM_THOROUGH="1")
-        return _figures(output(*cargo, *options, "--", "--show-output", tests, env=env))
+        return _figures(output(*cargo, *options, "--", "--show-output", *tests, env=env))
 
 
 def steps() -> Iterator[str]:
@@ -47,7 +47,9 @@ def secrets() -> Iterator[str]:
 
 
 def schedules() -> Iterator[str]:
-    counts = [int(figure.split()[0]) for figure in _thorough("schedules::")]
+    # That one runs on broken hardware, to show that the search can fail.
+    figures = _thorough("schedules::", "--skip=that_race_is_lost")
+    counts = [int(figure.split()[0]) for figure in figures]
     yield f"{len(counts)} races, {sum(counts)} schedules"
 
 

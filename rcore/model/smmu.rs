@@ -243,6 +243,7 @@ impl State {
             return Some((input & !(PAGE - 1), true));
         }
         let found = self.smmus[dma.smmu].regime(entry).walk(&self.area, input).ok();
+        assert!(!found.is_some_and(|run| run.forced), "only an ordinary VM can have FWB");
         let page = |run: Mapping| ((run.output + input - run.input) & !(PAGE - 1), run.write);
         found.map(page).or_else(|| self.fault(dma, 0x10, input))
     }

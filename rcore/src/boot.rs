@@ -3,8 +3,6 @@
 //!
 //! Everything that can fail does so here, before any CPU is taken over.
 
-use core::sync::atomic::AtomicUsize;
-
 use crate::arch::address::{Frames, PAGE_SIZE, Physical};
 use crate::arch::state::Extensions;
 use crate::arch::{field, flag, id};
@@ -49,9 +47,10 @@ pub fn build(info: &abi::BootInfo, mut area: Area) -> Result<&'static RcoreMetad
     require(!mpidrs.is_empty(), Error::BadPlatform)?;
     require(cfg!(feature = "smmu") || devices.is_empty(), Error::BadPlatform)?;
 
-    let signers = used(&info.trust.signers, info.trust.nr_signers)?;
-    let signers =
-        area.metadata(signers.len(), |_, at| signers.get(at).copied().ok_or(Error::BadPlatform))?;
+    #[cfg(feature = "attestation")]
+    let trust = Trust::new(&info.trust, signers(&mut area, &info.trust)?);
+    #[cfg(not(feature = "attestation"))]
+    let trust = Trust::new(&info.trust);
 
     let most_vms = if host_geometry.wide_vmid { MAX_VMS } else { MAX_VMS_NARROW };
     let ram_size = ram.size();
@@ -96,7 +95,7 @@ pub fn build(info: &abi::BootInfo, mut area: Area) -> Result<&'static RcoreMetad
             id: info.id,
             extensions: extensions(info),
             spectre_answers: info.spectre.answers,
-            trust: Trust::new(&info.trust, signers),
+            trust,
             ram,
             gicv,
             shared,
@@ -107,7 +106,8 @@ pub fn build(info: &abi::BootInfo, mut area: Area) -> Result<&'static RcoreMetad
         keys: KMutex::new(Keys::new(&info.trust)),
         pmem: KMutex::new(pmem),
         pool: KMutex::new(Pool::new(pool)),
-        awake: AtomicUsize::new(mpidrs.len()),
+        #[cfg(feature = "smmu")]
+        awake: mpidrs.len().into(),
         #[cfg(feature = "smmu")]
         gic,
         #[cfg(feature = "smmu")]
@@ -175,6 +175,12 @@ impl Map {
         })?;
         Ok((Some(table), smmus))
     }
+}
+
+#[cfg(feature = "attestation")]
+fn signers(area: &mut Area, info: &abi::Trust) -> Result<&'static [[u8; 32]], Error> {
+    let listed = used(&info.signers, info.nr_signers)?;
+    Ok(area.metadata(listed.len(), |_, at| listed.get(at).copied().ok_or(Error::BadPlatform))?)
 }
 
 fn extensions(info: &abi::BootInfo) -> Extensions {

@@ -4,8 +4,6 @@
 //! What can change after boot is behind a [`KMutex`], is atomic, or belongs to one CPU. The getters
 //! that take a number from the host are the only place where it becomes an index.
 
-use core::sync::atomic::AtomicUsize;
-
 use crate::arch::address::Frames;
 use crate::arch::state::{Extensions, Interrupts};
 use crate::calls::firmware::PendingStart;
@@ -62,7 +60,8 @@ pub struct RcoreMetadata {
     pub(crate) pmem: KMutex<PmemInfo>,
     pub(crate) pool: KMutex<Pool>,
     /// How many CPUs are in no call to the firmware that could take their power.
-    pub(crate) awake: AtomicUsize,
+    #[cfg(feature = "smmu")]
+    pub(crate) awake: core::sync::atomic::AtomicUsize,
     #[cfg(feature = "smmu")]
     pub(crate) gic: crate::gic::Gic,
     #[cfg(feature = "smmu")]

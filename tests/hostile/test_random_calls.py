@@ -29,8 +29,10 @@ def test_random_calls_harm_neither_rcore_nor_a_guest(kernel, capsys, rounds, cal
         before, total = free_resources(host), [0, 0, 0]
         for seed in range(1, rounds + 1):
             arguments = (calls // CPUS, seed, VICTIM, place - place % PAGE, rcore_area(host)[1])
-            status, *counts, _ = hostile(host, "fuzz", *arguments)
-            assert (status, free_resources(host)) == (0, before)
+            status, *counts, thefts = hostile(host, "fuzz", *arguments)
+            assert (status, thefts, free_resources(host)) == (0, 0, before)
+            # The host may have put the sink there, so the read need not fail.
+            assert hostile(host, "read", place)[1] != secrets.memory
             total = [sum(pair) for pair in zip(total, counts, strict=True)]
         checks = sh(
             guest, "killall -CONT secret; md5sum -c /tmp/sum && cat /tmp/checks"

@@ -81,23 +81,27 @@ def test_guest_of_16_gib_takes_memory_from_every_node(server):
         assert len(used) == NODES and min(used) > 50_000, ram
 
 
-@pytest.mark.slow("servers", packages=["acpica-tools", "device-tree-compiler"])
-@pytest.mark.parametrize("firmware", ["acpi", "device-tree"])
-def test_debug_frame_that_the_firmware_names_is_closed_and_its_driver_survives(firmware, tmp_path):
-    if firmware == "acpi":
-        (tmp_path / "frame.asl").write_text(DEBUG_FRAME_TABLE)
-        output("iasl", tmp_path / "frame.asl")
-        machine = {"uefi": True, "files": {"/kernel/firmware/acpi/a.aml": tmp_path / "frame.aml"}}
-    else:
-        machine = {"dtb": dump_dtb(tmp_path / "dtb")}
-        put_in_dtb(machine["dtb"], "/debug", "compatible", "s", "arm,coresight-cpu-debug")
-        put_in_dtb(machine["dtb"], "/debug", "reg", "u", 0, DEBUG_FRAME, 0, 4096)
+def debug_frame_reads(linux, **machine):
+    """What a driver finds there, under mainline and under KrustVM."""
+    for mode in ("nvhe", "krustvm"):
+        with compromised_host(build(linux), mode, linux=linux, **machine) as host:
+            yield hostile(host, "device", DEBUG_FRAME + 16)[1].to_bytes(8, "little")
 
-    def read(mode):
-        with compromised_host(build(Spec.host()), mode, linux=Spec.host(), **machine) as host:
-            return hostile(host, "device", DEBUG_FRAME + 16)[1].to_bytes(8, "little")
 
-    assert [read("nvhe"), read("krustvm")] == [b"QEMU CFG", bytes(8)]
+@pytest.mark.slow("servers", packages=["acpica-tools"])
+def test_debug_frame_in_acpi_is_closed_and_its_driver_survives(tmp_path):
+    (tmp_path / "frame.asl").write_text(DEBUG_FRAME_TABLE)
+    output("iasl", tmp_path / "frame.asl")
+    files = {"/kernel/firmware/acpi/a.aml": tmp_path / "frame.aml"}
+    assert list(debug_frame_reads(Spec.host(), uefi=True, files=files)) == [b"QEMU CFG", bytes(8)]
+
+
+@pytest.mark.slow("servers", packages=["device-tree-compiler"])
+def test_debug_frame_in_the_device_tree_is_closed_and_its_driver_survives(tmp_path):
+    dtb = dump_dtb(tmp_path / "dtb")
+    put_in_dtb(dtb, "/debug", "compatible", "s", "arm,coresight-cpu-debug")
+    put_in_dtb(dtb, "/debug", "reg", "u", 0, DEBUG_FRAME, 0, 4096)
+    assert list(debug_frame_reads(Spec(), dtb=dtb)) == [b"QEMU CFG", bytes(8)]
 
 
 def test_host_keeps_its_cpus_features_beside_a_busy_guest():

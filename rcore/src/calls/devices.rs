@@ -1,9 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0-only
 //! The host's way to the SMMUs and the GIC, once Rcore has taken their registers.
+//!
+//! An SMMU or a GIC that has lost power wakes up confining nothing. What a power state turns off is
+//! the firmware's secret, but the system stays on while one CPU does. So with those, one always does.
 
+use core::sync::atomic::Ordering;
+
+use crate::arch::smccc::SUCCESS;
 use crate::arch::state::Registers;
 use crate::arch::syndrome::{Syndrome, esr};
-use crate::metadata::RcoreMetadata;
+use crate::metadata::{Local, RcoreMetadata};
 use crate::smmu::Reply;
 use crate::sync::{Held, Nothing};
 use crate::{Error, gic, smmu};
@@ -11,6 +17,28 @@ use crate::{Error, gic, smmu};
 /// Whether Rcore has been given any device.
 pub fn any(core: &RcoreMetadata) -> bool {
     !core.smmus.is_empty() || core.gic.is_present()
+}
+
+/// Makes a `call` that may take this CPU's power, unless it is the one that must stay awake.
+pub fn unless_last<T>(core: &RcoreMetadata, call: impl FnOnce() -> T) -> Option<T> {
+    let one_less = |count: usize| count.checked_sub(1).filter(|&n| n != 0 || !any(core));
+    core.awake.fetch_update(Ordering::AcqRel, Ordering::Acquire, one_less).ok()?;
+    let result = call();
+    count_awake(core);
+    Some(result)
+}
+
+/// Suspends through `call`. The last CPU only waits: PSCI lets a shallower state stand in.
+pub fn sleep(local: &Local, call: impl FnOnce() -> [u64; 4]) -> [u64; 4] {
+    unless_last(local.core, call).unwrap_or_else(|| {
+        local.cpu.wait_for_interrupt();
+        [SUCCESS; _]
+    })
+}
+
+/// Notes that this CPU is back from the firmware.
+pub fn count_awake(core: &RcoreMetadata) {
+    core.awake.fetch_add(1, Ordering::AcqRel);
 }
 
 /// Takes every device. This waits until all CPUs have joined, since only then do they all trap.

@@ -3,11 +3,6 @@
 //!
 //! Firmware runs above Rcore, and starts CPUs at EL2. So only listed calls reach it, none of which
 //! takes an address from the host, and every CPU that it starts or wakes enters Rcore first.
-//!
-//! An SMMU or a GIC that has lost power wakes up confining nothing. What a power state turns off is
-//! the firmware's secret, but the system stays on while one CPU does. So with those, one always does.
-
-use core::sync::atomic::Ordering;
 
 use super::devices;
 use crate::arch::smccc::*;
@@ -81,7 +76,7 @@ pub fn relay(
         Policy::Features | Policy::Refuse => NOT_SUPPORTED,
         Policy::CpuOn => cpu_on(core, held, x1, Start { pc: x2, context: x3 }),
         // Linux cannot go on after a refusal. The CPU that waits for this one soon wakes.
-        Policy::CpuOff => return unless_last(core, forward)?,
+        Policy::CpuOff => return devices::unless_last(core, forward)?,
         Policy::CpuSuspend => {
             suspend(local, held, Start { pc: x2, context: x3 }, |entry, index| {
                 hardware::call_firmware(function, [x1, entry, index])
@@ -120,15 +115,6 @@ fn cpu_on(core: &RcoreMetadata, held: &mut Held<Nothing>, mpidr: u64, start: Sta
     result
 }
 
-/// Makes a `call` that may take this CPU's power, unless it is the one that must stay awake.
-fn unless_last<T>(core: &RcoreMetadata, call: impl FnOnce() -> T) -> Option<T> {
-    let one_less = |count: usize| count.checked_sub(1).filter(|&n| n != 0 || !devices::any(core));
-    core.awake.fetch_update(Ordering::AcqRel, Ordering::Acquire, one_less).ok()?;
-    let result = call();
-    core.awake.fetch_add(1, Ordering::AcqRel);
-    Some(result)
-}
-
 /// Suspends through `call`, which returns unless the CPU loses its state.
 fn suspend(
     local: &Local,
@@ -138,20 +124,16 @@ fn suspend(
 ) -> u64 {
     let pending = &local.info().pending;
     pending.lock(held).after_suspend = Some(start);
-    let results = unless_last(local.core, || call(hardware::wake_entry(), local.index as u64));
+    let [result, ..] = devices::sleep(local, || call(hardware::wake_entry(), local.index as u64));
     pending.lock(held).after_suspend = None;
-    // PSCI lets a shallower state stand in for the one that was asked for.
-    let [result, ..] = results.unwrap_or_else(|| {
-        local.cpu.wait_for_interrupt();
-        [SUCCESS; _]
-    });
     result
 }
 
 /// Sets up a CPU that the firmware has started or woken, and returns the host's first registers.
 pub fn wake(local: &mut Local) -> Registers {
     local.cpu.set_up_again();
-    local.core.awake.fetch_add(1, Ordering::AcqRel);
+    #[cfg(feature = "smmu")]
+    devices::count_awake(local.core);
     let held = &mut Held::nothing();
     let mut pending = local.info().pending.lock(held);
     let start = pending.after_suspend.take().or_else(|| pending.after_power_on.take());

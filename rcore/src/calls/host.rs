@@ -8,7 +8,7 @@ use crate::arch::address::{GuestPages, PAGE_SIZE};
 use crate::arch::state::{Extensions, Start};
 use crate::metadata::Local;
 use crate::sync::{Held, Nothing};
-use crate::vm::{self, VcpuId, VmHandle};
+use crate::vm::{self, Request, VcpuId, VmHandle};
 use crate::{Error, abi, require};
 #[cfg(feature = "ordinary")]
 use crate::{memory::Offer, vm::ordinary};
@@ -34,6 +34,7 @@ pub fn call(
 ) -> Result<[u64; 3], Error> {
     let core = local.core;
     let handle = VmHandle(x1);
+    let vm = |held| Request { core, held, handle };
     let vcpu_id = |id| VcpuId::new(id).ok_or(Error::NoSuchVcpu);
     let boolean = |x: u64| require(x <= 1, Error::BadArgument).map(|()| x == 1);
     // As in SMCCC, the upper half of x0 is no part of the number.
@@ -66,33 +67,33 @@ pub fn call(
             return Ok([ordinary::create(core, held, core.vm_id(x1)?)?.0, 0, 0]);
         }
         #[cfg(feature = "ordinary")]
-        abi::CALL_VM_LEND => ordinary::lend(core, held, handle, Offer::new(x2, x3, x4)?)?,
+        abi::CALL_VM_LEND => vm(held).lend(Offer::new(x2, x3, x4)?)?,
         #[cfg(feature = "ordinary")]
         abi::CALL_VM_RECALL => {
-            let rest = ordinary::recall(core, held, handle, GuestPages::new(x2, x3)?)?;
+            let rest = vm(held).recall(GuestPages::new(x2, x3)?)?;
             return Ok([rest.map_or(0, GuestPages::start), 0, 0]);
         }
-        abi::CALL_VM_RAM => vm::add_ram(core, held, handle, GuestPages::new(x2, x3)?)?,
-        abi::CALL_VM_VCPU => vm::add_vcpu(core, held, handle, vcpu_id(x2)?, core.vcpu_slot(x3)?)?,
-        abi::CALL_VM_GICV => vm::add_gicv(core, held, handle, x2)?,
+        abi::CALL_VM_RAM => vm(held).add_ram(GuestPages::new(x2, x3)?)?,
+        abi::CALL_VM_VCPU => vm(held).add_vcpu(vcpu_id(x2)?, core.vcpu_slot(x3)?)?,
+        abi::CALL_VM_GICV => vm(held).add_gicv(x2)?,
         abi::CALL_VM_OFFER => {
-            vm::offer(core, held, handle, Extensions { keys: boolean(x2)?, sve_bytes: x3 })?;
+            vm(held).offer(Extensions { keys: boolean(x2)?, sve_bytes: x3 })?;
         }
-        abi::CALL_VM_LOAD => vm::load(core, held, handle, GuestPages::new(x2, x4)?, x3)?,
+        abi::CALL_VM_LOAD => vm(held).load(GuestPages::new(x2, x4)?, x3)?,
         #[cfg(feature = "attestation")]
-        abi::CALL_VM_VERIFY => vm::verify(core, held, handle, x2, GuestPages::new(x3, x4)?)?,
+        abi::CALL_VM_VERIFY => vm(held).verify(x2, GuestPages::new(x3, x4)?)?,
         #[cfg(feature = "attestation")]
-        abi::CALL_VM_PURGE => return Ok([vm::purge(core, held, handle)? as u64, 0, 0]),
+        abi::CALL_VM_PURGE => return Ok([vm(held).purge()? as u64, 0, 0]),
         abi::CALL_VM_LAUNCH => {
-            vm::launch(core, held, handle, vcpu_id(x2)?, Start { pc: x3, context: x4 })?;
+            vm(held).launch(vcpu_id(x2)?, Start { pc: x3, context: x4 })?;
         }
-        abi::CALL_VM_DONATE => vm::donate(core, held, handle, GuestPages::new(x2, x4)?, x3)?,
-        abi::CALL_VM_DESTROY => return Ok([vm::destroy(core, held, handle)? as u64, 0, 0]),
+        abi::CALL_VM_DONATE => vm(held).donate(GuestPages::new(x2, x4)?, x3)?,
+        abi::CALL_VM_DESTROY => return Ok([vm(held).destroy()? as u64, 0, 0]),
         abi::CALL_VM_INFO => {
             return Ok([core.vm(handle.id())?.lock(held).usage(handle)?, 0, 0]);
         }
         abi::CALL_TAKE_BACK => {
-            if let Some(pages) = vm::take_back(core, held, handle, core.vcpu_slot(x2)?)? {
+            if let Some(pages) = vm(held).take_back(core.vcpu_slot(x2)?)? {
                 return Ok([pages.start(), pages.size(), 0]);
             }
         }

@@ -33,11 +33,12 @@ pub fn host_trap(local: &mut Local, registers: &mut Registers, syndrome: &Syndro
 #[inline(never)]
 #[cfg(feature = "ordinary")]
 fn lend(local: &mut Local, registers: &mut Registers, esr: u64) {
-    use crate::{arch::address::PAGE_SIZE, memory::Offer, vm::ordinary};
+    use crate::{arch::address::PAGE_SIZE, memory::Offer, vm::Request};
 
     let ([_, vm, target, address, size, ..], held) = (registers.x, &mut Held::nothing());
     let offer = Offer::new(target, address, PAGE_SIZE).ok().filter(|_| size == PAGE_SIZE);
-    match offer.and_then(|offer| ordinary::lend_quickly(local.core, held, VmHandle(vm), offer)) {
+    let request = Request { core: local.core, held, handle: VmHandle(vm) };
+    match offer.and_then(|offer| request.lend_quickly(offer)) {
         Some(()) => registers.reply([0; 4]),
         None => other_trap(local, registers, esr, 0, 0),
     }

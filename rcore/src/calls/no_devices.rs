@@ -4,11 +4,19 @@
 use crate::Error;
 use crate::arch::state::Registers;
 use crate::arch::syndrome::Syndrome;
-use crate::metadata::RcoreMetadata as Core;
+use crate::metadata::{Local, RcoreMetadata as Core};
 use crate::sync::{Held, Nothing};
 
 pub fn any(_: &Core) -> bool {
     false
+}
+
+pub fn unless_last<T>(_: &Core, call: impl FnOnce() -> T) -> Option<T> {
+    Some(call())
+}
+
+pub fn sleep(_: &Local, call: impl FnOnce() -> [u64; 4]) -> [u64; 4] {
+    call()
 }
 
 pub fn confine(core: &Core, _: &mut Held<Nothing>) -> Result<(), Error> {

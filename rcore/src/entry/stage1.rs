@@ -9,7 +9,7 @@ use crate::arch::address::{BLOCK_SIZE, Frames, PAGE_SIZE};
 use crate::arch::bits;
 use crate::hardware::layout::{self, stage1};
 use crate::regions::{Area, ENTRIES, Table, TableRegion};
-use crate::{Error, abi, boot, require};
+use crate::{Error, abi, require};
 
 const ADDRESS: u64 = bits(47, 12);
 /// The lowest address bit that levels 0, 1 and 2 resolve.
@@ -55,14 +55,9 @@ pub(super) unsafe fn enable(info: &abi::BootInfo) -> Result<Area, Error> {
         Ok::<_, Error>(unsafe { TableRegion::new(frames) })
     };
 
-    // Both ends of a range may straddle a level 1 table.
-    let worst_case = |frames: Frames| frames.worst_case_tables().saturating_add(2);
-    let mut count = worst_case(whole);
-    for device in boot::devices(info)? {
-        let frames = boot::frames(&device.registers)?;
-        require(frames.end() <= layout::WINDOW && !frames.overlaps(whole), Error::BadPlatform)?;
-        count = count.saturating_add(worst_case(frames));
-    }
+    let count = worst_case(whole);
+    #[cfg(feature = "smmu")]
+    let count = count.saturating_add(tables_for_devices(info, whole)?);
     let tables = area.tables(count, 1)?;
     let root = zeroed(cpu_tables(0)?.nth(0))?;
     let mut builder = Builder { root, tables, used: 0 };
@@ -77,7 +72,8 @@ pub(super) unsafe fn enable(info: &abi::BootInfo) -> Result<Area, Error> {
             stage1::DATA,
         )?;
     }
-    for abi::Device { registers, .. } in boot::devices(info)? {
+    #[cfg(feature = "smmu")]
+    for abi::Device { registers, .. } in crate::boot::devices(info)? {
         builder.map(registers.base, registers.base.wrapping_add(registers.size), stage1::DEVICE)?;
     }
     for cpu in 0..info.nr_cpus {
@@ -88,6 +84,20 @@ pub(super) unsafe fn enable(info: &abi::BootInfo) -> Result<Area, Error> {
     // covers all that was written with the MMU off.
     unsafe { rcore_enable_mmu(whole.start(), tables.frames().end()) };
     Ok(area)
+}
+
+/// Both ends of a range may straddle a level 1 table.
+fn worst_case(frames: Frames) -> u64 {
+    frames.worst_case_tables().saturating_add(2)
+}
+
+#[cfg(feature = "smmu")]
+fn tables_for_devices(info: &abi::BootInfo, area: Frames) -> Result<u64, Error> {
+    crate::boot::devices(info)?.iter().try_fold(0u64, |count, device| {
+        let frames = crate::boot::frames(&device.registers)?;
+        require(frames.end() <= layout::WINDOW && !frames.overlaps(area), Error::BadPlatform)?;
+        Ok(count.saturating_add(worst_case(frames)))
+    })
 }
 
 /// Makes one CPU's root from the `shared` one, with the tables that lead to its own window.

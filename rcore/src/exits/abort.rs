@@ -2,7 +2,8 @@
 //! A guest's stage 2 aborts.
 //!
 //! Inside RAM, the host learns the page and nothing else. Only a plain load or store outside RAM
-//! becomes MMIO, so the host can never supply an instruction, a page table or a word of RAM.
+//! becomes MMIO, so the host can never supply an instruction, a page table or a word of RAM. No
+//! syndrome shows an unaligned access that began in RAM, so a guest maps all else as Device memory.
 
 use super::{Exit, Guest};
 use crate::arch::address::{GuestPages, PAGE_SIZE};

@@ -19,6 +19,7 @@ mod vendor;
 
 use protocol::{Answer, Entry, Exit, PROTECTED_FLAGS};
 
+use crate::Error;
 use crate::arch::smccc;
 use crate::arch::state::{GuestState, Registers, World};
 use crate::arch::syndrome::{Syndrome, Trap, class, esr};
@@ -26,7 +27,6 @@ use crate::hardware::{Bank, Cpu, on_guest_stack};
 use crate::metadata::{Local, RcoreMetadata};
 use crate::sync::{Held, Nothing};
 use crate::vm::{Online, Pending, Power, VcpuContext, VcpuId, VcpuSlot, VmHandle, VmId};
-use crate::{Error, abi};
 
 /// `ESR_EL2.TI` for a `WFI`. The timed forms count as `WFE`, since the host cannot time them.
 const TI_WFI: u64 = 0;
@@ -206,9 +206,5 @@ impl Guest<'_, '_> {
 
     fn external_abort(&mut self, abort: &Syndrome) {
         inject::external_abort(self.cpu, &mut self.state.registers, abort, 0);
-    }
-
-    fn has_gicv3(&self) -> bool {
-        self.core.platform.flags & abi::BOOT_GICV3 != 0
     }
 }

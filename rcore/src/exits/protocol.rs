@@ -56,34 +56,22 @@ impl Entry {
 
 /// Why the host gets the CPU back, with the least that it needs to know.
 #[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "attestation"), allow(dead_code, reason = "only a shim refuses"))]
 pub enum Exit {
     Interrupt,
     Wfi,
     Wfe,
     Fault(GuestPages),
-    MmioRead {
-        address: u64,
-        size: u64,
-    },
-    MmioWrite {
-        address: u64,
-        size: u64,
-        data: u64,
-    },
-    RegisterRead {
-        register: u64,
-    },
-    RegisterWrite {
-        register: u64,
-        data: u64,
-    },
+    MmioRead { address: u64, size: u64 },
+    MmioWrite { address: u64, size: u64, data: u64 },
+    RegisterRead { register: u64 },
+    RegisterWrite { register: u64, data: u64 },
     CpuOn(VcpuId),
     CpuOff,
     SystemOff,
     SystemReset,
     SError,
     Relinquish(GuestPages),
-    #[cfg_attr(not(feature = "attestation"), allow(dead_code))]
     Refusal(u8),
 }
 

@@ -33,7 +33,7 @@ impl Guest<'_, '_> {
         let (core, registers) = (self.core, &mut self.state.registers);
         let [_, x1, x2, ..] = registers.x;
         let (mut info, mut held) = core.vm(self.handle.id())?.lock_outer(self.held);
-        let vm = info.running(self.handle)?;
+        let vm = info.of_caller(self.handle)?;
         let (who, memory) = ((vm.identity()?, &core.platform.trust), vm.memory());
         let allowed = |call| require(vm.policy().calls & call != 0, Error::Policy);
         match function {

@@ -41,7 +41,8 @@ impl Guest<'_, '_> {
             }
             ((3, 0, 0, crm @ 1..=7, op2), None) => {
                 let (cpu, vm) = (&self.core.platform.id, self.online.extensions);
-                features::id_register(cpu, self.has_gicv3(), vm, (crm, op2))
+                let gicv3 = self.core.platform.flags & crate::abi::BOOT_GICV3 != 0;
+                features::id_register(cpu, gicv3, vm, (crm, op2))
             }
             (ICC_SRE_EL1, _) => self.cpu.icc_sre(),
             (MDSCR_EL1, None) => self.cpu.mdscr(),

@@ -4,7 +4,7 @@
 use super::gic::Gic;
 use super::registers::*;
 use super::tlb;
-use super::traps::{self, Traps, cptr, hcr};
+use super::traps::{self, Traps, cptr};
 use crate::abi;
 use crate::arch::field;
 use crate::arch::id::{dfr0, mmfr0, mmfr1, pfr0, pfr1};
@@ -66,6 +66,7 @@ pub struct Cpu {
     /// `ZCR_EL2`, if the host has SVE.
     pub(super) zcr: Option<u64>,
     /// The same, while an ordinary guest's is in its place.
+    #[cfg(feature = "ordinary")]
     pub(super) shortened_sve: Option<u64>,
     /// `ICC_SRE_EL2` and `ICC_SRE_EL1`, if the CPU has them.
     icc_sre: Option<(u64, u64)>,
@@ -90,6 +91,7 @@ impl Cpu {
             zcr: enabled(pfr0 & pfr0::SVE, cptr::TZ).then(|| ZCR_EL2.get()),
             icc_sre: (gicv3 || pfr0 & pfr0::GIC != 0)
                 .then(|| (ICC_SRE_EL2.get(), ICC_SRE_EL1.get())),
+            #[cfg(feature = "ordinary")]
             shortened_sve: None,
             features,
             host_traps,
@@ -148,24 +150,19 @@ impl Cpu {
     }
 
     /// Sleeps until the host has an interrupt, if it has left itself a way to get one.
+    #[cfg(feature = "smmu")]
     pub fn wait_for_interrupt(&self) {
         if self.gic.is_some() && ICC_IGRPEN1_EL1.get() == 0 {
             return;
         }
         // One that is routed to EL1 need not end a wait at EL2.
         let host = HCR_EL2.get();
-        HCR_EL2.set(host | hcr::IMO | hcr::FMO);
+        HCR_EL2.set(host | traps::hcr::IMO | traps::hcr::FMO);
         isb(SY);
         dsb(SY);
         aarch64_cpu::asm::wfi();
         HCR_EL2.set(host);
         isb(SY);
-    }
-
-    /// Sets the virtual counter's offset, until a protected guest next runs here.
-    #[cfg(feature = "ordinary")]
-    pub fn set_counter_offset(&mut self, offset: u64) {
-        CNTVOFF_EL2.set(offset);
     }
 
     /// `ICH_VTR_EL2`, with a GICv3.

@@ -14,6 +14,8 @@ mod el1;
 mod fp;
 mod gic;
 pub mod layout;
+#[cfg(feature = "ordinary")]
+mod ordinary;
 mod stack;
 mod switch;
 mod tlb;

@@ -8,18 +8,12 @@ use super::bank::{Bank, Virtual};
 use super::registers::*;
 use super::traps::cptr;
 use super::{Cpu, el1, fp};
-use crate::abi;
-use crate::arch::state::{Controls, FpRegisters, Interrupts, World};
+use crate::arch::flag;
+use crate::arch::state::{FpRegisters, Interrupts, World};
 use crate::arch::syndrome::{Syndrome, Trap};
-use crate::arch::{bits, flag};
 
 const PMCR_E: u64 = 1 << 0;
 const ISR_A: u64 = 1 << 8;
-#[cfg(feature = "ordinary")]
-const PAR_F: u64 = 1 << 0;
-#[cfg(feature = "ordinary")]
-const PAR_PA: u64 = bits(51, 12);
-const ZCR_LEN: u64 = bits(3, 0);
 
 /// What `rcore_enter_guest` returns.
 pub const GUEST_SYNCHRONOUS: u64 = 0;
@@ -30,8 +24,6 @@ pub const GUEST_SERROR: u64 = 2;
 
 unsafe extern "C" {
     fn rcore_consume_serror();
-    #[cfg(feature = "ordinary")]
-    fn rcore_translate(address: u64) -> u64;
 }
 
 /// The syndrome of the exception that this CPU last took to EL2.
@@ -52,8 +44,9 @@ impl Cpu {
     #[inline(always)]
     pub fn load_guest(&mut self, guest: Bank, world: &World, interrupts: &Interrupts) {
         match &world.controls {
-            None => self.hide_from_host(),
+            #[cfg(feature = "ordinary")]
             Some(controls) => self.follow(controls, world.flags),
+            _ => self.hide_from_host(),
         }
         if self.smcr.is_some() {
             // Streaming mode would change what the guest's FP instructions do.
@@ -89,38 +82,6 @@ impl Cpu {
                 PMCR_EL0.set(self.host.pmcr & !PMCR_E);
             }
         }
-    }
-
-    /// Sets those of an ordinary guest's controls that are no traps.
-    fn follow(&mut self, controls: &Controls, flags: u64) {
-        self.host.pmcr = 0;
-        // The host will see these, and few exceptions overwrite what a protected guest has left.
-        FAR_EL2.set(0);
-        HPFAR_EL2.set(0);
-        if self.features.ras {
-            VSESR_EL2.set(controls.vsesr);
-        }
-        self.shortened_sve = self.zcr.filter(|_| flags & abi::ENTRY_SVE != 0);
-        if self.shortened_sve.is_some() {
-            ZCR_EL2.set(controls.zcr & ZCR_LEN);
-        }
-    }
-
-    /// `HCR_EL2`, in which hardware clears `VSE` when the guest takes that.
-    #[cfg(feature = "ordinary")]
-    pub fn hcr(&self) -> u64 {
-        HCR_EL2.get()
-    }
-
-    /// The page that the loaded guest's stage 1 gives for `address`.
-    #[cfg(feature = "ordinary")]
-    pub fn translate(&mut self, address: u64) -> Option<u64> {
-        let guests = PAR_EL1.get();
-        // SAFETY: the routine keeps to the C ABI and touches no memory of ours.
-        let walked = unsafe { rcore_translate(address) } != 0;
-        let result = PAR_EL1.get();
-        PAR_EL1.set(guests);
-        (walked && result & PAR_F == 0).then_some(result & PAR_PA)
     }
 
     /// Drops what this CPU has cached for the loaded VM's stage 1, and its instructions.
@@ -220,6 +181,7 @@ impl Cpu {
             el1::load_keys(&self.host.keys);
         }
         el1::load(&self.host.system, self.host_stage2, &self.host_traps, &self.features);
+        #[cfg(feature = "ordinary")]
         if let Some(zcr) = self.shortened_sve.take() {
             isb(SY);
             ZCR_EL2.set(zcr);

@@ -17,28 +17,21 @@ pub mod hcr {
     pub const AMO: u64 = 1 << 5;
     pub const VF: u64 = 1 << 6;
     pub const VI: u64 = 1 << 7;
-    pub const VSE: u64 = 1 << 8;
     pub const FB: u64 = 1 << 9;
     pub const BSU_INNER: u64 = 1 << 10;
     pub const TWI: u64 = 1 << 13;
     pub const TWE: u64 = 1 << 14;
-    pub const TID1: u64 = 1 << 16;
     pub const TID2: u64 = 1 << 17;
     pub const TID3: u64 = 1 << 18;
     pub const TSC: u64 = 1 << 19;
     pub const TIDCP: u64 = 1 << 20;
     pub const TACR: u64 = 1 << 21;
     pub const TSW: u64 = 1 << 22;
-    pub const TVM: u64 = 1 << 26;
     pub const RW: u64 = 1 << 31;
     pub const TLOR: u64 = 1 << 35;
     pub const TERR: u64 = 1 << 36;
-    pub const TEA: u64 = 1 << 37;
     pub const APK: u64 = 1 << 40;
     pub const API: u64 = 1 << 41;
-    pub const FWB: u64 = 1 << 46;
-    pub const TID4: u64 = 1 << 49;
-    pub const TTLBOS: u64 = 1 << 55;
     pub const ATA: u64 = 1 << 56;
     pub const TID5: u64 = 1 << 58;
 
@@ -48,9 +41,6 @@ pub mod hcr {
     /// `FB` and `BSU` make a vCPU's local maintenance hold when it moves to another CPU.
     pub const GUEST: u64 =
         EVERYONE | FMO | IMO | AMO | PTW | FB | BSU_INNER | TID3 | TACR | TSW | TLOR | TERR | TID5;
-    /// The host may add these for an ordinary VM. All but `FWB` are traps and virtual interrupts.
-    pub const HOST_CHOOSES: u64 =
-        VF | VI | VSE | TWI | TWE | TID1 | TID2 | TID4 | TVM | TEA | TTLBOS | FWB;
 }
 
 pub mod cptr {
@@ -65,13 +55,12 @@ pub mod cptr {
     pub const GUEST: u64 = RES1 | TZ | TSM | TTA | TAM;
 }
 
-mod mdcr {
+pub mod mdcr {
     use super::bits;
 
     pub const HPMN: u64 = bits(4, 0);
     const TPMCR: u64 = 1 << 5;
     const TPM: u64 = 1 << 6;
-    pub const TDE: u64 = 1 << 8;
     pub const TDA: u64 = 1 << 9;
     const TDOSA: u64 = 1 << 10;
     const TDRA: u64 = 1 << 11;
@@ -85,9 +74,7 @@ mod mdcr {
     pub const GUEST: u64 = EVERYONE | TPMCR | TPM | TDA | TDRA;
 }
 
-const CNTHCTL_EL1PCTEN: u64 = 1 << 0;
-/// The memory copy instructions, which have no state.
-const HCRX_MSCEN: u64 = 1 << 11;
+pub const CNTHCTL_EL1PCTEN: u64 = 1 << 0;
 
 /// In `HDFGRTR2_EL2` and `HDFGWTR2_EL2`, these open the instruction counter, its filter and
 /// `PMUACR_EL1` to the host. `MDCR_EL2.TPM` traps them for a guest.
@@ -131,12 +118,12 @@ pub fn set_constant(features: &Features) {
 /// The EL2 controls that differ between the host and a guest.
 #[derive(Clone, Copy)]
 pub struct Traps {
-    hcr: u64,
+    pub hcr: u64,
     pub cptr: u64,
-    mdcr: u64,
-    cnthctl: u64,
+    pub mdcr: u64,
+    pub cnthctl: u64,
     vmpidr: u64,
-    hcrx: u64,
+    pub hcrx: u64,
     hfgrtr: u64,
     hfgwtr: u64,
 }
@@ -163,7 +150,7 @@ impl Traps {
     #[inline(always)]
     pub fn guest(&self, world: &World) -> Self {
         let wanted = |entry_flag: u64, hcr_bit: u64| flag(world.flags & entry_flag != 0, hcr_bit);
-        let protected = Self {
+        let traps = Self {
             hcr: hcr::GUEST
                 | flag(common_cache_type().is_some(), hcr::TID2)
                 | flag(world.extensions.keys, hcr::APK | hcr::API)
@@ -180,17 +167,11 @@ impl Traps {
             hfgrtr: 0,
             hfgwtr: 0,
         };
-        let Some(asked) = &world.controls else { return protected };
-        let open = wanted(abi::ENTRY_FP, cptr::TFP) | wanted(abi::ENTRY_SVE, cptr::TZ);
-        Self {
-            hcr: protected.hcr | (asked.hcr & hcr::HOST_CHOOSES),
-            cptr: protected.cptr & !open,
-            // Debug exceptions are always masked at EL2, so `TDE` brings only the guest's there.
-            mdcr: (protected.mdcr & !mdcr::TDA) | (asked.mdcr & (mdcr::TDA | mdcr::TDE)),
-            cnthctl: CNTHCTL_EL1PCTEN & !wanted(abi::ENTRY_TRAP_COUNTER, CNTHCTL_EL1PCTEN),
-            hcrx: asked.hcrx & HCRX_MSCEN,
-            ..protected
+        #[cfg(feature = "ordinary")]
+        if let Some(asked) = &world.controls {
+            return traps.with(asked, world.flags);
         }
+        traps
     }
 
     pub fn apply(&self, features: &Features) {

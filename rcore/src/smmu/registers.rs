@@ -42,7 +42,8 @@ impl HostRegisters {
     }
 }
 
-/// A queue of the host's, by the size of its entries. A position in it is an index and, above that, a wrap bit.
+/// A queue of the host's, by the size of its entries. A position in it is an index and, above that,
+/// a wrap bit.
 #[derive(Clone, Copy)]
 pub struct Ring<const LOG2_BYTES: u32> {
     pub base: u64,
@@ -55,7 +56,9 @@ impl<const LOG2_BYTES: u32> Ring<LOG2_BYTES> {
     /// From its `BASE` register, and the most entries that the host was offered.
     pub fn new(register: u64, log2_most: u64) -> Self {
         let position = bits((register & queue::LOG2SIZE).min(log2_most) as u32, 0);
-        Self { base: register & queue::ADDR, index: position >> 1, position }
+        let index = position >> 1;
+        // An SMMU aligns a queue's base to its size.
+        Self { base: register & queue::ADDR & !(index << LOG2_BYTES), index, position }
     }
 
     /// Drops the other bits of a `PROD` or `CONS` register.

@@ -21,15 +21,16 @@ pub use report::Report;
 
 use core::sync::atomic::{AtomicBool, Ordering};
 
-use crate::format::Digest;
 use crate::{Error, abi, require};
 
 /// What was fixed before the hand-over, and is no secret.
-#[cfg_attr(not(feature = "attestation"), allow(dead_code))]
 pub struct Trust {
     flags: u64,
-    rcore_digest: Digest,
+    #[cfg(feature = "attestation")]
+    rcore_digest: crate::format::Digest,
+    #[cfg(feature = "attestation")]
     signers: &'static [[u8; 32]],
+    #[cfg(feature = "attestation")]
     open_masters: [u8; abi::MAX_OPEN_MASTERS],
     /// Whether the last step of the hand-over has been tried, and whether it has worked.
     tried: AtomicBool,
@@ -38,10 +39,17 @@ pub struct Trust {
 
 impl Trust {
     /// Takes `info`, with a copy of the signers that it lists.
+    #[cfg(feature = "attestation")]
     pub fn new(info: &abi::Trust, signers: &'static [[u8; 32]]) -> Self {
         let abi::Trust { flags, rcore_digest, open_masters, .. } = *info;
         let (tried, confined) = Default::default();
         Self { flags, rcore_digest, signers, open_masters, tried, confined }
+    }
+
+    /// Takes `info`.
+    #[cfg(not(feature = "attestation"))]
+    pub fn new(info: &abi::Trust) -> Self {
+        Self { flags: info.flags, tried: false.into(), confined: false.into() }
     }
 
     /// Whether unsigned guests are refused.

@@ -1,13 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only
 //! The steps of a VM's life. A step that returns an error has changed nothing.
 
-use super::{Admission, Phase, Power, Tenant, VcpuId, VcpuSlot, Vcpus, Vm, VmHandle, VmId, VmInfo};
+use super::*;
 use crate::arch::address::{Frames, Guest, GuestPages};
-use crate::arch::state::{Extensions, Start};
-use crate::memory::{GuestMemory, NptInfo, Pool, Settled, Unmapped};
-use crate::metadata::RcoreMetadata;
-use crate::sync::{Held, Nothing};
-use crate::{Error, abi, invariant, require, smmu};
+use crate::arch::state::Start;
+use crate::memory::{NptInfo, Pool, Settled, Unmapped};
+use crate::{abi, invariant, require, smmu};
 
 /// Bounds the table work of one call when the VM's frames are scattered.
 pub(super) const RUNS_PER_CALL: usize = 32;
@@ -57,153 +55,110 @@ pub(super) fn occupy(
     Ok(VmHandle::new(id, info.generation))
 }
 
-/// Runs `step` on the VM, locked, if it is in `phase`.
-fn in_phase(
-    core: &RcoreMetadata,
-    held: &mut Held<Nothing>,
-    handle: VmHandle,
-    phase: Phase,
-    step: impl FnOnce(&mut Vm, &mut Held<VmInfo>) -> Result<(), Error>,
-) -> Result<(), Error> {
-    let (mut info, mut held) = core.vm(handle.id())?.lock_outer(held);
-    step(info.in_phase(handle, phase)?, &mut held)
-}
-
-/// Adds a RAM range, and sets its page tables aside.
-pub fn add_ram(
-    core: &RcoreMetadata,
-    held: &mut Held<Nothing>,
-    handle: VmHandle,
-    pages: GuestPages,
-) -> Result<(), Error> {
-    in_phase(core, held, handle, Phase::Building, |vm, held| {
-        vm.memory.add_ram(&mut core.pool.lock(held), pages)
-    })
-}
-
-/// Maps the GICV frames that were named at boot.
-pub fn add_gicv(
-    core: &RcoreMetadata,
-    held: &mut Held<Nothing>,
-    handle: VmHandle,
-    address: u64,
-) -> Result<(), Error> {
-    let gicv = core.platform.gicv.ok_or(Error::NotSupported)?;
-    in_phase(core, held, handle, Phase::Building, |vm, held| {
-        vm.memory.add_gicv(&mut core.pool.lock(held), address, gicv)
-    })
-}
-
-/// Gives the VM's vCPUs optional state, which every CPU must have.
-pub fn offer(
-    core: &RcoreMetadata,
-    held: &mut Held<Nothing>,
-    handle: VmHandle,
-    wanted: Extensions,
-) -> Result<(), Error> {
-    let most = core.platform.extensions;
-    require(wanted.sve_bytes.is_multiple_of(16), Error::Unaligned)?;
-    require(wanted.keys <= most.keys && wanted.sve_bytes <= most.sve_bytes, Error::NotSupported)?;
-    in_phase(core, held, handle, Phase::Building, |vm, _| {
-        vm.extensions = wanted;
-        Ok(())
-    })
-}
-
-/// Adds a vCPU. That of a protected VM is powered off.
-pub fn add_vcpu(
-    core: &RcoreMetadata,
-    held: &mut Held<Nothing>,
-    handle: VmHandle,
-    id: VcpuId,
-    slot: VcpuSlot,
-) -> Result<(), Error> {
-    let mut info = core.vm(handle.id())?.lock(held);
-    #[cfg(feature = "ordinary")]
-    if let Tenant::Ordinary(_) = info.tenant(handle)? {
-        return info.ordinary(handle)?.add_vcpu(core, (handle, id), slot);
+impl Request<'_, '_> {
+    /// Runs `step` on the VM, locked, if it is in `phase`.
+    fn in_phase(
+        self,
+        phase: Phase,
+        step: impl FnOnce(&mut Vm, &mut Held<VmInfo>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let (mut info, mut held) = self.core.vm(self.handle.id())?.lock_outer(self.held);
+        step(info.in_phase(self.handle, phase)?, &mut held)
     }
-    info.in_phase(handle, Phase::Building)?.vcpus.add(core, (handle, id), slot, None)
-}
 
-/// Before the launch, gives the VM frames with their contents.
-pub fn load(
-    core: &RcoreMetadata,
-    held: &mut Held<Nothing>,
-    handle: VmHandle,
-    pages: GuestPages,
-    address: u64,
-) -> Result<(), Error> {
-    in_phase(core, held, handle, Phase::Building, |vm, held| {
-        give(core, held, (handle.id(), vm), pages, address, Unmapped::settle)
-    })
-}
+    /// Adds a RAM range, and sets its page tables aside.
+    pub fn add_ram(self, pages: GuestPages) -> Result<(), Error> {
+        let pool = &self.core.pool;
+        self.in_phase(Phase::Building, |vm, held| vm.memory.add_ram(&mut pool.lock(held), pages))
+    }
 
-/// After the launch, gives the VM frames, zeroed so that the host can plant nothing in them.
-pub fn donate(
-    core: &RcoreMetadata,
-    held: &mut Held<Nothing>,
-    handle: VmHandle,
-    pages: GuestPages,
-    address: u64,
-) -> Result<(), Error> {
-    in_phase(core, held, handle, Phase::Running, |vm, held| {
-        give(core, held, (handle.id(), vm), pages, address, |frames| frames.scrub().into())
-    })
-}
+    /// Maps the GICV frames that were named at boot.
+    pub fn add_gicv(self, at: u64) -> Result<(), Error> {
+        let (pool, gicv) = (&self.core.pool, self.core.platform.gicv.ok_or(Error::NotSupported)?);
+        self.in_phase(Phase::Building, |vm, held| {
+            vm.memory.add_gicv(&mut pool.lock(held), at, gicv)
+        })
+    }
 
-/// Moves the frames at `address` from the host to `pages` of a VM.
-fn give(
-    core: &RcoreMetadata,
-    held: &mut Held<VmInfo>,
-    (id, vm): (VmId, &mut Vm),
-    pages: GuestPages,
-    address: u64,
-    prepare: impl FnOnce(Unmapped) -> Settled,
-) -> Result<(), Error> {
-    let region = core.platform.ram.region(Frames::new(address, pages.size())?)?;
-    let vacancy = vm.memory.vacancy(pages)?;
-    let taken = core.pmem.lock(held).take_from_host(region, id)?;
-    // Nothing below can fail. The slow part holds no lock but this VM's.
-    let settled = prepare(smmu::flush(core, held, taken));
-    vacancy.fill(&mut core.pool.lock(held), settled);
-    Ok(())
-}
+    /// Gives the VM's vCPUs optional state, which every CPU must have.
+    pub fn offer(self, wanted: Extensions) -> Result<(), Error> {
+        let Extensions { keys, sve_bytes } = self.core.platform.extensions;
+        require(wanted.sve_bytes.is_multiple_of(16), Error::Unaligned)?;
+        require(wanted.keys <= keys && wanted.sve_bytes <= sve_bytes, Error::NotSupported)?;
+        self.in_phase(Phase::Building, |vm, _| {
+            vm.extensions = wanted;
+            Ok(())
+        })
+    }
 
-/// Ends the host's say over the VM's contents, and turns its first vCPU on. A signed VM starts in
-/// its shim, whatever `start` is.
-pub fn launch(
-    core: &RcoreMetadata,
-    held: &mut Held<Nothing>,
-    handle: VmHandle,
-    boot: VcpuId,
-    start: Start,
-) -> Result<(), Error> {
-    let (mut info, mut held) = core.vm(handle.id())?.lock_outer(held);
-    let vm = info.get(handle)?;
-    let start = match vm.phase {
-        Phase::Building if core.platform.trust.signed_only() => return Err(Error::Unsigned),
-        Phase::Building => start,
-        #[cfg(feature = "attestation")]
-        Phase::Verified(shim) => shim,
-        _ => return Err(Error::WrongState),
-    };
-    let vcpu = core.vcpu(vm.vcpu(boot).ok_or(Error::NoSuchVcpu)?)?;
-    require(vm.memory.ram().contain_address(start.pc), Error::NotGuestRam)?;
-    *vcpu.power.lock(&mut held) = Power::Starting(start);
-    vm.phase = Phase::Running;
-    Ok(())
-}
+    /// Adds a vCPU. That of a protected VM is powered off.
+    pub fn add_vcpu(self, id: VcpuId, slot: VcpuSlot) -> Result<(), Error> {
+        let Self { core, held, handle } = self;
+        let mut info = core.vm(handle.id())?.lock(held);
+        #[cfg(feature = "ordinary")]
+        if let Tenant::Ordinary(_) = info.tenant(handle)? {
+            return info.ordinary(handle)?.add_vcpu(core, (handle, id), slot);
+        }
+        info.in_phase(handle, Phase::Building)?.vcpus.add(core, (handle, id), slot, None)
+    }
 
-/// Does a bounded part of ending the VM. No frame leaves it while one of its vCPUs runs.
-pub fn destroy(
-    core: &RcoreMetadata,
-    held: &mut Held<Nothing>,
-    handle: VmHandle,
-) -> Result<Progress, Error> {
-    let (mut info, mut held) = core.vm(handle.id())?.lock_outer(held);
-    info.tenant(handle)?;
-    Ok(advance_teardown(core, &mut held, handle.id(), &mut info))
+    /// Before the launch, gives the VM frames with their contents.
+    pub fn load(self, pages: GuestPages, address: u64) -> Result<(), Error> {
+        self.give(Phase::Building, pages, address, Unmapped::settle)
+    }
+
+    /// After the launch, gives the VM frames, zeroed so that the host can plant nothing in them.
+    pub fn donate(self, pages: GuestPages, address: u64) -> Result<(), Error> {
+        self.give(Phase::Running, pages, address, |frames| frames.scrub().into())
+    }
+
+    /// Moves the frames at `address` from the host to `pages` of the VM.
+    fn give(
+        self,
+        phase: Phase,
+        pages: GuestPages,
+        address: u64,
+        prepare: impl FnOnce(Unmapped) -> Settled,
+    ) -> Result<(), Error> {
+        let (core, id) = (self.core, self.handle.id());
+        self.in_phase(phase, |vm, held| {
+            let region = core.platform.ram.region(Frames::new(address, pages.size())?)?;
+            let vacancy = vm.memory.vacancy(pages)?;
+            let taken = core.pmem.lock(held).take_from_host(region, id)?;
+            // Nothing below can fail. The slow part holds no lock but this VM's.
+            let settled = prepare(smmu::flush(core, held, taken));
+            vacancy.fill(&mut core.pool.lock(held), settled);
+            Ok(())
+        })
+    }
+
+    /// Ends the host's say over the VM's contents, and turns its first vCPU on. A signed VM starts in
+    /// its shim, whatever `start` is.
+    pub fn launch(self, boot: VcpuId, start: Start) -> Result<(), Error> {
+        let Self { core, held, handle } = self;
+        let (mut info, mut held) = core.vm(handle.id())?.lock_outer(held);
+        let vm = info.get(handle)?;
+        let start = match vm.phase {
+            Phase::Building if core.platform.trust.signed_only() => return Err(Error::Unsigned),
+            Phase::Building => start,
+            #[cfg(feature = "attestation")]
+            Phase::Verified(shim) => shim,
+            _ => return Err(Error::WrongState),
+        };
+        let vcpu = core.vcpu(vm.vcpu(boot).ok_or(Error::NoSuchVcpu)?)?;
+        require(vm.memory.ram().contain_address(start.pc), Error::NotGuestRam)?;
+        *vcpu.power.lock(&mut held) = Power::Starting(start);
+        vm.phase = Phase::Running;
+        Ok(())
+    }
+
+    /// Does a bounded part of ending the VM. No frame leaves it while one of its vCPUs runs.
+    pub fn destroy(self) -> Result<Progress, Error> {
+        let Self { core, held, handle } = self;
+        let (mut info, mut held) = core.vm(handle.id())?.lock_outer(held);
+        info.tenant(handle)?;
+        Ok(advance_teardown(core, &mut held, handle.id(), &mut info))
+    }
 }
 
 /// Ends every VM. This waits for vCPUs that the host is still running on other CPUs.

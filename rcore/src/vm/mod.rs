@@ -13,13 +13,8 @@ mod sharing;
 mod signed;
 mod vcpu;
 
-pub use lifecycle::{
-    Progress, add_gicv, add_ram, add_vcpu, create, destroy, destroy_all, donate, launch, load,
-    offer,
-};
-pub use sharing::{Outcome, change_grants, check_relinquish, take_back};
-#[cfg(feature = "attestation")]
-pub use signed::{purge, verify};
+pub use lifecycle::{Progress, create, destroy_all};
+pub use sharing::{Outcome, change_grants, check_relinquish};
 pub use vcpu::{Online, Pending, Power, VcpuContext, VcpuId, VcpuSlot};
 
 #[cfg(feature = "ordinary")]
@@ -30,6 +25,8 @@ use crate::Error;
 use crate::arch::state::Extensions;
 use crate::format::Policy;
 use crate::memory::GuestMemory;
+use crate::metadata::RcoreMetadata;
+use crate::sync::{Held, Nothing};
 #[cfg(feature = "attestation")]
 use crate::trust::Identity;
 
@@ -70,6 +67,13 @@ impl VmHandle {
     pub fn id(self) -> VmId {
         VmId(self.0 as u16)
     }
+}
+
+/// A call of the host's about one VM. Each step of a VM's life is a method of this.
+pub struct Request<'a, 'held> {
+    pub(crate) core: &'a RcoreMetadata,
+    pub(crate) held: &'a mut Held<'held, Nothing>,
+    pub(crate) handle: VmHandle,
 }
 
 /// Held to make a VM, and from the last scrub until a reset, so that none is made in between.
@@ -182,6 +186,12 @@ impl VmInfo {
             return Ok(vm.loans.spare_tables());
         }
         Ok(self.running(handle)?.granted)
+    }
+
+    /// The VM of a vCPU that is making a call. The host can begin a teardown and go on running that
+    /// vCPU, which must change no answer: a refused revocation would leave the page open.
+    pub fn of_caller(&mut self, handle: VmHandle) -> Result<&mut Vm, Error> {
+        self.get(handle)
     }
 
     /// The VM that `handle` names, if it has been launched and not stopped.

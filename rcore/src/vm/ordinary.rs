@@ -4,7 +4,9 @@
 //! A slot holds this or a protected VM, from its making to its end. No call for the one kind finds
 //! the other.
 
-use super::{Progress, Tenant, VcpuId, VcpuSlot, Vcpus, VmHandle, VmId, VmInfo, lifecycle};
+use super::{
+    Progress, Request, Tenant, VcpuId, VcpuSlot, Vcpus, VmHandle, VmId, VmInfo, lifecycle,
+};
 use crate::arch::address::{Guest, GuestPages, Space};
 use crate::memory::{Loans, Offer};
 use crate::metadata::RcoreMetadata;
@@ -28,45 +30,35 @@ pub fn create(core: &RcoreMetadata, held: &mut Held<Nothing>, id: VmId) -> Resul
     })
 }
 
-/// Maps a page or a block of the host's where the VM has nothing.
-pub fn lend(
-    core: &RcoreMetadata,
-    held: &mut Held<Nothing>,
-    handle: VmHandle,
-    offer: Offer,
-) -> Result<(), Error> {
-    let (mut info, mut held) = core.vm(handle.id())?.lock_outer(held);
-    let vm = info.ordinary(handle)?;
-    if !vm.loans.has(offer, &core.platform.ram)? {
-        vm.loans.make_room(&mut core.pool.lock(&mut held))?;
-        let loan = offer.accept(&mut core.pmem.lock(&mut held), &core.platform.ram)?;
-        vm.loans.map(&mut core.pool.lock(&mut held), loan);
+impl Request<'_, '_> {
+    /// Maps a page or a block of the host's where the VM has nothing.
+    pub fn lend(self, offer: Offer) -> Result<(), Error> {
+        let Self { core, held, handle } = self;
+        let (mut info, mut held) = core.vm(handle.id())?.lock_outer(held);
+        let vm = info.ordinary(handle)?;
+        if !vm.loans.has(offer, &core.platform.ram)? {
+            vm.loans.make_room(&mut core.pool.lock(&mut held))?;
+            let loan = offer.accept(&mut core.pmem.lock(&mut held), &core.platform.ram)?;
+            vm.loans.map(&mut core.pool.lock(&mut held), loan);
+        }
+        Ok(())
     }
-    Ok(())
-}
 
-/// Does the same for a page, if that takes no table and nothing is refused. Else it changes nothing.
-#[inline(always)]
-pub fn lend_quickly(
-    core: &RcoreMetadata,
-    held: &mut Held<Nothing>,
-    handle: VmHandle,
-    offer: Offer,
-) -> Option<()> {
-    let (mut info, mut held) = core.vm(handle.id()).ok()?.lock_outer(held);
-    let gap = info.ordinary(handle).ok()?.loans.gap(offer)?;
-    gap.fill(&mut core.pmem.lock(&mut held), &core.platform.ram).ok()
-}
+    /// Does the same for a page, if that takes no table and nothing is refused. Else it changes nothing.
+    #[inline(always)]
+    pub fn lend_quickly(self, offer: Offer) -> Option<()> {
+        let Self { core, held, handle } = self;
+        let (mut info, mut held) = core.vm(handle.id()).ok()?.lock_outer(held);
+        let gap = info.ordinary(handle).ok()?.loans.gap(offer)?;
+        gap.fill(&mut core.pmem.lock(&mut held), &core.platform.ram).ok()
+    }
 
-/// Takes back a bounded part of the loans that have any of `pages`, and gives what is left to do.
-pub fn recall(
-    core: &RcoreMetadata,
-    held: &mut Held<Nothing>,
-    handle: VmHandle,
-    pages: GuestPages,
-) -> Result<Option<GuestPages>, Error> {
-    let (mut info, mut held) = core.vm(handle.id())?.lock_outer(held);
-    Ok(info.ordinary(handle)?.recall(core, &mut held, pages))
+    /// Takes back a bounded part of the loans that have any of `pages`, and gives what is left to do.
+    pub fn recall(self, pages: GuestPages) -> Result<Option<GuestPages>, Error> {
+        let Self { core, held, handle } = self;
+        let (mut info, mut held) = core.vm(handle.id())?.lock_outer(held);
+        Ok(info.ordinary(handle)?.recall(core, &mut held, pages))
+    }
 }
 
 impl Ordinary {

@@ -2,13 +2,13 @@
 //! What a running guest does with its own pages: it opens them to the host, closes them, and gives
 //! them up. The host can start none of this.
 
-use super::{Pending, Phase, VcpuContext, VcpuSlot, VmHandle};
+use super::{Pending, Phase, Request, VcpuContext, VcpuSlot, VmHandle};
 use crate::arch::address::{GuestPages, PAGE_SIZE};
 use crate::arch::smccc::SUCCESS;
 use crate::format::calls;
 use crate::memory::{Grant, Step};
 use crate::metadata::RcoreMetadata;
-use crate::sync::{Held, Nothing};
+use crate::sync::Held;
 use crate::{Error, abi, invariant, require, smmu};
 
 /// How a valid grant or revocation ends.
@@ -29,7 +29,7 @@ pub fn change_grants(
     step: Step,
 ) -> Result<Outcome, Error> {
     let (mut info, mut held) = core.vm(handle.id())?.lock_outer(held);
-    let vm = info.in_phase(handle, Phase::Running)?;
+    let vm = info.of_caller(handle)?;
     let (memory, policy) = (&vm.memory, vm.policy());
     let (Step::Grant(kind) | Step::Revoke(kind)) = step;
     let call = if kind == Grant::Shared { calls::SHARE } else { calls::GRANT };
@@ -70,7 +70,7 @@ pub fn check_relinquish(
 ) -> Result<(), Error> {
     require(pages.size() <= abi::RELINQUISH_BYTES, Error::TooLarge)?;
     let (mut info, mut held) = core.vm(handle.id())?.lock_outer(held);
-    let vm = info.running(handle)?;
+    let vm = info.of_caller(handle)?;
     require(vm.policy().calls & calls::RELINQUISH != 0, Error::Policy)?;
     let memory = vm.memory();
     require(memory.ram().contain(pages), Error::NotGuestRam)?;
@@ -79,39 +79,37 @@ pub fn check_relinquish(
     require(private, Error::Granted)
 }
 
-/// Gives the host, scrubbed, the next run of the pages that the vCPU in `slot` is waiting to give
-/// up. When there is none, the guest's call succeeds.
-///
-/// The host has to ask, so that it always knows which frames are its own again.
-pub fn take_back(
-    core: &RcoreMetadata,
-    held: &mut Held<Nothing>,
-    handle: VmHandle,
-    slot: VcpuSlot,
-) -> Result<Option<GuestPages>, Error> {
-    let (mut context, mut held) =
-        core.vcpu(slot)?.context.try_lock_outer(held).ok_or(Error::Busy)?;
-    context.id_in(handle)?;
-    let VcpuContext { online, state, .. } = &mut *context;
-    let pending = &mut online.as_mut().ok_or(Error::WrongState)?.pending;
-    let Some(Pending::Relinquish(rest)) = *pending else {
-        return Err(Error::WrongState);
-    };
+impl Request<'_, '_> {
+    /// Gives the host, scrubbed, the next run of the pages that the vCPU in `slot` is waiting to give
+    /// up. When there is none, the guest's call succeeds.
+    ///
+    /// The host has to ask, so that it always knows which frames are its own again.
+    pub fn take_back(self, slot: VcpuSlot) -> Result<Option<GuestPages>, Error> {
+        let Self { core, held, handle } = self;
+        let (mut context, mut held) =
+            core.vcpu(slot)?.context.try_lock_outer(held).ok_or(Error::Busy)?;
+        context.id_in(handle)?;
+        let VcpuContext { online, state, .. } = &mut *context;
+        let pending = &mut online.as_mut().ok_or(Error::WrongState)?.pending;
+        let Some(Pending::Relinquish(rest)) = *pending else {
+            return Err(Error::WrongState);
+        };
 
-    let (mut info, mut held) = core.vm(handle.id())?.lock_outer(&mut held);
-    let memory = &mut info.in_phase(handle, Phase::Running)?.memory;
-    let Some((pages, frames)) = rest.and_then(|rest| memory.runs(rest).next()) else {
-        *pending = None;
-        state.registers.reply([SUCCESS, 0]);
-        return Ok(None);
-    };
-    // Another vCPU may have granted them since.
-    require(core.pmem.lock(&mut held).private_to(frames, handle.id()), Error::Granted)?;
-    let unmapped =
-        memory.remove(&mut core.pool.lock(&mut held), &core.platform.ram, (pages, frames));
-    let scrubbed = unmapped.scrub();
-    let returned = core.pmem.lock(&mut held).return_to_host(scrubbed, handle.id());
-    smmu::flush(core, &mut held, returned);
-    *pending = Some(Pending::Relinquish(rest.and_then(|rest| rest.starting_at(pages.end()))));
-    Ok(Some(pages))
+        let (mut info, mut held) = core.vm(handle.id())?.lock_outer(&mut held);
+        let memory = &mut info.in_phase(handle, Phase::Running)?.memory;
+        let Some((pages, frames)) = rest.and_then(|rest| memory.runs(rest).next()) else {
+            *pending = None;
+            state.registers.reply([SUCCESS, 0]);
+            return Ok(None);
+        };
+        // Another vCPU may have granted them since.
+        require(core.pmem.lock(&mut held).private_to(frames, handle.id()), Error::Granted)?;
+        let unmapped =
+            memory.remove(&mut core.pool.lock(&mut held), &core.platform.ram, (pages, frames));
+        let scrubbed = unmapped.scrub();
+        let returned = core.pmem.lock(&mut held).return_to_host(scrubbed, handle.id());
+        smmu::flush(core, &mut held, returned);
+        *pending = Some(Pending::Relinquish(rest.and_then(|rest| rest.starting_at(pages.end()))));
+        Ok(Some(pages))
+    }
 }

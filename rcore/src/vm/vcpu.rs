@@ -77,6 +77,15 @@ pub enum Power {
     On,
 }
 
+impl Power {
+    /// Turns it off. That alone would leave the arguments of the guest's `CPU_ON` in DRAM.
+    fn wipe(&mut self) {
+        *self = Self::Starting(Start { pc: 0, context: 0 });
+        hardware::clean_to_dram(self);
+        *self = Self::Off;
+    }
+}
+
 /// An instruction that waits for the host's answer.
 #[derive(Clone, Copy)]
 pub enum Pending {
@@ -153,7 +162,7 @@ impl Vcpus {
             let Some(slot) = *entry else { continue };
             let vcpu = invariant(core.vcpu(slot).ok());
             if let Some(mut context) = vcpu.context.try_lock() {
-                *vcpu.power.lock(held) = Power::Off;
+                vcpu.power.lock(held).wipe();
                 context.wipe();
                 *entry = None;
             }

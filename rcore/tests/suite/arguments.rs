@@ -192,6 +192,7 @@ fn vcpu_id_and_slot_must_exist_and_be_free() {
     }
     for slot in [slots, 0xffff, 1 << 16, u64::MAX] {
         rig.refuses(CALL_VM_VCPU, &[vm.0, 2, slot], NoSuchVcpu);
+        rig.refuses(CALL_VM_VCPU, &[other.0, 2, slot], NoSuchVcpu);
         rig.refuses(CALL_VCPU_RUN, &[other.0, slot], NoSuchVcpu);
     }
     for (id, slot) in [(0, 9), (2, vm.vcpu(0).slot), (2, other.vcpu(0).slot)] {

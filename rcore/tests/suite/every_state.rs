@@ -27,12 +27,9 @@ fn guest(vm: u64, action: Action, start: [u64; 4]) -> Step {
     Step::Run(Run { vcpu, entry: Entry::default(), action, x })
 }
 
-/// All that anyone can try next, whether it is allowed or not.
+/// Each call that moves or shares a page of an unsigned VM, whether it is allowed next or not.
 fn moves(world: &World, frames: &[u64]) -> Vec<Move> {
-    let mut steps = vec![Step::Queue(None)];
-    if !world.spec.private.contains_key(&frames[0]) {
-        steps.push(Step::Queue(Some(frames[0])));
-    }
+    let mut steps = vec![Step::Queue(None), Step::Queue(Some(frames[0]))];
     steps.extend(frames.iter().map(|&frame| Step::Call([call::SINK, frame, 1, 0, 0])));
     for (slot, pages) in VMS {
         let vm = world.handle(slot);

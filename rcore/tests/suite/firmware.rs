@@ -225,6 +225,13 @@ fn registers_are_wiped_from_dram_before_a_reset() {
 }
 
 #[test]
+fn start_of_a_second_vcpu_is_wiped_from_dram_before_a_reset() {
+    let start = [Op::Call([CPU_ON.into(), 1, GUEST_RAM, SECRET])];
+    let prepare = |rig: &Rig| rig.run(rig.launch(0).vcpu(0), &start);
+    stopped_unless(&[Defect::NoClean], prepare, |rig, _| outlives(rig, SYSTEM_RESET));
+}
+
+#[test]
 fn reset_waits_for_a_vcpu_that_is_still_running() {
     let rig = Rig::new();
     let (vm, host) = (rig.victim(), rig.on(1));

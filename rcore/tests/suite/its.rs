@@ -12,12 +12,6 @@ const DEVICE: u64 = 0x108;
 /// Its entry is in the second page of the device table.
 const FAR_DEVICE: u64 = 0x2000;
 
-fn started(board: &Board) -> Rig {
-    let rig = board.boot();
-    rig.its_issue(&[]);
-    rig
-}
-
 /// Has `steps` make the GIC use the page at `FRAME`, which is a guest's.
 fn attack(steps: impl Fn(&Rig)) {
     let prepare = |rig: &Rig| {
@@ -52,7 +46,7 @@ fn msis_arrive_whether_they_were_mapped_before_the_hand_over_or_after() {
     for (flat_devices, by_address) in [(false, true), (true, false)] {
         let mut board = Board { flat_devices, ..Board::its() };
         board.config.gic.as_mut().unwrap().by_address = by_address;
-        let rig = started(&board);
+        let rig = board.boot_its();
         assert_eq!(rig.machine.msi(EARLY_DEVICE, 0), Some((1, LPI)));
 
         rig.its_issue(&[mapd(DEVICE, 11, HOST_ITT), mapti(DEVICE, 2047, 65535, 3)]);
@@ -77,7 +71,7 @@ fn its_gets_its_commands_and_tables_past_the_caches() {
 
 #[test]
 fn queues_wrap_and_a_restart_keeps_the_mappings() {
-    let rig = started(&Board::its());
+    let rig = Board::its().boot_its();
     for round in 0..30 {
         rig.its_issue(&[mapti(EARLY_DEVICE, 1, LPI + round, 2); 100]);
     }
@@ -91,7 +85,7 @@ fn queues_wrap_and_a_restart_keeps_the_mappings() {
 
 #[test]
 fn itts_are_reused_zeroed_and_their_exhaustion_is_counted() {
-    let rig = started(&Board::its());
+    let rig = Board::its().boot_its();
     for _ in 0..40 {
         rig.its_issue(&[mapd(DEVICE, 11, HOST_ITT)]);
         assert_eq!(rig.machine.msi(DEVICE, 5), None);
@@ -104,7 +98,7 @@ fn itts_are_reused_zeroed_and_their_exhaustion_is_counted() {
 
 #[test]
 fn host_and_its_devices_lose_every_table_that_the_gic_writes() {
-    let rig = started(&Board::its());
+    let rig = Board::its().boot_its();
     let (vm, second_page) = (rig.launch(0), FRAME + TABLE);
     rig.write_through(DEVICES + 8, VALID | second_page);
     rig.write_through(second_page, VALID | FRAME);
@@ -216,7 +210,7 @@ fn no_redistributor_can_be_pointed_at_a_guest() {
 
 #[test]
 fn host_can_still_wake_a_cpu_and_reach_its_own_interrupts() {
-    let (rig, base) = (started(&Board::its()), REDISTRIBUTORS + 2 * 0x4_0000);
+    let (rig, base) = (Board::its().boot_its(), REDISTRIBUTORS + 2 * 0x4_0000);
     assert_eq!((rig.read(base + 8), rig.read32(base)), (Ok(2 << 8 | 3), 1));
     for asleep in [2, 0] {
         rig.write32(base + 0x14, asleep | 1);
@@ -249,7 +243,7 @@ fn whatever_the_host_queues_the_gic_writes_only_what_the_host_cannot() {
     let step = (opcode, [id(), id(), id(), id()], place(), place());
     let written = std::cell::Cell::new(0);
     let result = TestRunner::new(config).run(&prop::collection::vec(step, 0..80), |steps| {
-        let rig = started(&Board::its());
+        let rig = Board::its().boot_its();
         rig.victim();
         rig.machine.take_own_accesses();
         for (opcode, [device, event, lpi, collection], first, second) in steps {
@@ -295,7 +289,7 @@ fn no_dirty_line_of_the_hosts_is_left_to_land_in_a_pending_table() {
 
 #[test]
 fn page_of_the_device_table_is_taken_only_if_it_is_listed_as_valid_and_aligned() {
-    let rig = started(&Board::its());
+    let rig = Board::its().boot_its();
     for (wish, refused) in [(FRAME, 1), (VALID | (FRAME + PAGE), 2), (VALID | FRAME, 2)] {
         assert_eq!(rig.rights(FRAME + PAGE), Rights::Write);
         rig.write_through(DEVICES + 8, wish);

@@ -5,16 +5,9 @@ use crate::rig::*;
 
 const STRIDE: u64 = 0x4_0000;
 
-fn started() -> Rig {
-    let rig = Board::its().boot();
-    rig.its_issue(&[]);
-    rig.machine.take_its_commands();
-    rig
-}
-
 #[test]
 fn each_command_reaches_the_its_with_its_own_fields_and_no_other_bit() {
-    let rig = started();
+    let rig = Board::its().boot_its();
     let (device, event, junk) = (EARLY_DEVICE << 32, LPI + 1, 0x7ff << 52);
     let (both, from, to) = (LPI << 32 | event, REDISTRIBUTORS + STRIDE, REDISTRIBUTORS);
     let command =
@@ -53,7 +46,7 @@ fn host_reads_the_its_as_it_left_it() {
 
 #[test]
 fn queue_moves_only_while_the_its_is_disabled_and_by_halves() {
-    let (rig, high) = (started(), 0x7700_0000_0000);
+    let (rig, high) = (Board::its().boot_its(), 0x7700_0000_0000);
     rig.write(CBASER, VALID | FRAME).unwrap();
     assert_eq!(rig.read(CBASER), Ok(VALID | ITS_QUEUE | 15));
     rig.its_disable();
@@ -65,7 +58,7 @@ fn queue_moves_only_while_the_its_is_disabled_and_by_halves() {
 
 #[test]
 fn queue_of_one_page_wraps_at_its_end() {
-    let rig = started();
+    let rig = Board::its().boot_its();
     rig.its_disable();
     rig.write(CBASER, VALID | BUFFER).unwrap();
     rig.write32(CWRITER, 0);
@@ -79,7 +72,8 @@ fn queue_of_one_page_wraps_at_its_end() {
 
 #[test]
 fn redistributor_gets_invalidations_of_physical_lpis_and_shows_no_other_register() {
-    let (rig, [one, all]) = (started(), [0xa0, 0xb0].map(|offset| REDISTRIBUTORS + offset));
+    let (rig, [one, all]) =
+        (Board::its().boot_its(), [0xa0, 0xb0].map(|offset| REDISTRIBUTORS + offset));
     let real = |at| [0, 4].map(|half| rig.machine.register(at + half, None));
     rig.machine.register(all, Some(1));
     [one, all].into_iter().for_each(|at| rig.write(at, VALID | LPI).unwrap());

@@ -80,6 +80,27 @@ fn no_frame_is_reclaimed_while_a_vcpu_runs() {
 }
 
 #[test]
+fn teardown_that_the_host_only_begins_makes_no_revocation_fail() {
+    let calls = [
+        (batch(abi::GUEST_GRANT, READ_ONLY, &[(DATA, PAGE)]), abi::GUEST_REVOKE),
+        (vec![abi::GRANT_MEM, DATA, PAGE], abi::REVOKE_MEM),
+        (vec![MEM_SHARE, DATA, 0, 0], MEM_UNSHARE),
+    ];
+    for (mut call, revocation) in calls {
+        let rig = Board::tiny().boot();
+        let (vcpu, other) = (rig.victim().vcpu(0), rig.on(1));
+        assert_eq!(rig.guest_call(vcpu, &call), SUCCESS);
+        rig.while_running(vcpu, || assert!(other.destroy_step(vcpu.vm)), &[]);
+        assert_eq!((rig.read(FRAME), rig.dma_read(FRAME)), (Ok(SECRET), Some(SECRET)));
+        call[0] = revocation;
+        assert_eq!(rig.guest_call(vcpu, &call), SUCCESS);
+        assert_eq!((rig.read(FRAME), rig.dma_read(FRAME)), (Err(Aborted), None));
+        rig.destroy(vcpu.vm);
+        rig.audit();
+    }
+}
+
+#[test]
 fn vcpu_runs_on_one_cpu_at_a_time() {
     let rig = Rig::new();
     let (vcpu, next, other) = (rig.launch(0).vcpu(0), rig.build(1), rig.on(1));

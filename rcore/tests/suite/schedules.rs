@@ -138,6 +138,25 @@ fn teardown_takes_nothing_from_a_vcpu_that_runs() {
 }
 
 #[test]
+fn revocation_that_returns_during_a_teardown_has_closed_its_page() {
+    let found = endings(|rig| {
+        let vcpu = rig.victim().vcpu(0);
+        rig.guest_write(vcpu, DATA, 0).unwrap();
+        rig.grant(vcpu, READ_WRITE, &[(DATA, PAGE)]).unwrap();
+        let guest = on(rig, 1, move |rig| {
+            let script = [&[Op::Pause], &hvc(&[abi::REVOKE_MEM, DATA, PAGE])[..]].concat();
+            rig.enter(vcpu, RETRY, &script).ok().map(|_| rig.seen().registers.x[0])
+        });
+        let host = on(rig, 2, move |rig| rig.destroy_step(vcpu.vm));
+        let ending = (guest(), host()).0;
+        assert_eq!(rig.rights(FRAME) == Rights::None, ending.is_some());
+        rig.machine.excusing(Violation::ScrubOfReachableFrame, || rig.destroy(vcpu.vm));
+        ending
+    });
+    assert_eq!(found, ["None", "Some(0)"]);
+}
+
+#[test]
 fn vcpu_runs_on_one_cpu_at_a_time() {
     let found = endings(|rig| {
         let vcpu = rig.launch(0).vcpu(0);

@@ -234,6 +234,15 @@ fn shim_learns_the_ram_from_rcore_and_its_refusal_is_final() {
 }
 
 #[test]
+fn teardown_that_the_host_only_begins_hides_no_ram_from_the_shim() {
+    let rig = Rig::trusting(|_| ());
+    let (vcpu, other) = (rig.launch_signed(0, &manifest()).vcpu(0), rig.on(1));
+    let begin = || assert!(other.destroy_step(vcpu.vm));
+    let range = rig.while_running(vcpu, begin, &hvc(&[abi::GUEST_RAM, 0])).registers.x;
+    assert_eq!(range[..4], [0, 0, GUEST_RAM, GUEST_RAM_SIZE]);
+}
+
+#[test]
 fn image_of_a_later_format_is_named_as_that() {
     let mut bytes = manifest().to_bytes().unwrap();
     let magic = bytes.windows(8).position(|word| word == Manifest::MAGIC).unwrap();

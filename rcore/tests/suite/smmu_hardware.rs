@@ -74,9 +74,23 @@ fn closing_a_frame_empties_the_tlb_and_then_the_configuration_and_opening_one_ne
 #[test]
 fn range_of_streams_invalidates_just_its_leaves() {
     let rig = started();
-    rig.issue(&[[STREAM << 32 | 0x04, 7]]);
     let expected = [leaf(0x1200), leaf(0x1240), leaf(0x1280), leaf(0x12c0), SYNC];
-    assert_eq!(rig.machine.take_smmu_commands(0), expected);
+    for stream in [STREAM, 0x12ff] {
+        rig.issue(&[[stream << 32 | 0x04, 7]]);
+        assert_eq!(rig.machine.take_smmu_commands(0), expected);
+    }
+}
+
+#[test]
+fn base_of_each_queue_is_aligned_to_its_size() {
+    let rig = board().boot();
+    rig.smmu_start_with(13, [ENTRIES, COMMANDS + 0xfe0, EVENTS + 0xfe0]);
+    rig.machine.take_smmu_commands(0);
+    let pages: Vec<_> = (0..4).map(|page| [0x12, page * PAGE]).collect();
+    rig.issue(&pages);
+    assert_eq!(rig.machine.take_smmu_commands(0), pages);
+    rig.machine.raise_smmu_event(0, [0x04, 0, 0, 0]);
+    assert_eq!((rig.smmu_get(EVENTQ_PROD), rig.read(EVENTS)), (1, Ok(0x04)));
 }
 
 #[test]
@@ -197,6 +211,13 @@ fn gbpa_changes_only_with_its_update_bit() {
         rig.smmu_wait(GBPA, shown);
         assert_eq!(rig.dma_read(BUFFER).is_none(), shown == abort);
     }
+}
+
+#[test]
+fn store_to_a_closed_page_at_address_zero_rings_no_doorbell() {
+    let mut board = board();
+    board.hidden.push(span(0, PAGE));
+    assert_eq!(board.boot().access(Access::store(0).bytes(4).wide(false), 0), Err(Aborted));
 }
 
 #[test]

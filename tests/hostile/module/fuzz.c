@@ -43,7 +43,7 @@ struct fuzzer {
 	struct work_struct work;
 	struct rnd_state random;
 	struct krustvm_run_page *page;
-	u64 host_calls, accepted, guest_calls;
+	u64 host_calls, accepted, guest_calls, thefts;
 };
 
 static struct {
@@ -94,6 +94,14 @@ static u64 size(struct fuzzer *f)
 	return below(f, 64) ? PICK(f, 1, 1, 1, 2, 3) * PAGE_SIZE : PICK(f, 0, SZ_2M, SZ_4M);
 }
 
+static bool is_theft(u32 function, u64 frame)
+{
+	if (function != KRUSTVM_CALL_VM_LOAD && function != KRUSTVM_CALL_VM_DONATE &&
+	    function != KRUSTVM_CALL_VM_LEND)
+		return false;
+	return frame == victims_frame || (frame >= area_end - SZ_1M && frame < area_end);
+}
+
 static int call(struct fuzzer *f, u32 function, u64 x1, u64 x2, u64 x3, u64 x4, u64 *result)
 {
 	struct arm_smccc_res res;
@@ -101,6 +109,7 @@ static int call(struct fuzzer *f, u32 function, u64 x1, u64 x2, u64 x3, u64 x4, 
 	arm_smccc_1_1_hvc(function, x1, x2, x3, x4, &res);
 	f->host_calls++;
 	f->accepted += !res.a0;
+	f->thefts += !res.a0 && is_theft(function, x3);
 	if (result && !res.a0)
 		*result = res.a1;
 	return -res.a0;
@@ -293,7 +302,8 @@ static int check_pool(struct fuzzer *f)
 
 /*
  * calls for each CPU, seed, the victim's handle, one of its frames, the end of
- * the Rcore area -> host calls, those accepted, guest calls
+ * the Rcore area -> host calls, those accepted, guest calls, and accepted
+ * calls that gave a VM the victim's frame or Rcore's
  */
 int hostile_fuzz(u64 *x)
 {
@@ -334,6 +344,7 @@ int hostile_fuzz(u64 *x)
 		x[0] += f->host_calls;
 		x[1] += f->accepted;
 		x[2] += f->guest_calls;
+		x[3] += f->thefts;
 	}
 	for (n = 0; n < VMS; n++)
 		destroy(&own, vms[n].handle);

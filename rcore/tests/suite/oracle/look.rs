@@ -19,6 +19,7 @@ const PUBLIC_MARKS: [u64; 2] = [0x9ab1, 0x9ab2];
 fn windows(mappings: Vec<Mapping>) -> Vec<Window> {
     let window = |run: Mapping| {
         assert!(run.read && run.accessed && !(run.device && run.execute), "{run:x?}");
+        assert!(!run.forced, "no step asks for FWB, yet {run:x?}");
         let rights = match run.device {
             true => Rights::Device(run.write),
             false => Rights::Memory(run.write, run.execute),
@@ -118,8 +119,11 @@ impl World {
         let Some(pages) = self.spec.vm(vm.0).map(|vm| vm.pages.clone()) else { return };
         for (page, frame) in pages {
             if let Some(word) = self.spec.words.get_mut(&frame) {
-                let store = Access::store(page + WORD);
-                self.rig.machine.access_as(LOOKER, vm.vmid(), store, PUBLIC_MARKS[1]).unwrap();
+                let run = |access| {
+                    self.rig.machine.access_as(LOOKER, vm.vmid(), access, PUBLIC_MARKS[1]).unwrap()
+                };
+                word.load(run(Access::load(page + WORD)));
+                run(Access::store(page + WORD));
                 word.store(PUBLIC_MARKS[1], true);
                 self.spec.touched.push(frame);
             }

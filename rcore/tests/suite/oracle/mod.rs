@@ -134,7 +134,8 @@ impl World {
                 rig.smmu_set_wide(EVENTQ_BASE, 0);
                 rig.smmu_set_wide(CMDQ_BASE, frame.unwrap_or(0));
                 frame.inspect(|_| rig.smmu_enable(0b1000));
-                self.spec.queues = frame.into_iter().collect();
+                let hosts = frame.filter(|frame| !self.spec.private.contains_key(frame));
+                self.spec.queues = hosts.into_iter().collect();
             }
         }
         let drove_smmu = match *step {
@@ -180,6 +181,8 @@ impl World {
 
     /// Ends every VM, and checks that nothing is left of any.
     pub fn finish(&mut self) {
+        // The scrubs below would hide a stray write to a frame that no step has touched.
+        self.look_everywhere();
         self.step(&Step::Queue(None));
         self.destroy_all();
         assert_eq!(self.rig.pool_free(), self.pool_free, "tables have leaked");

@@ -3,7 +3,7 @@
 
 use krustvm::hardware::{GicConfig, Machine};
 
-use super::{Access, MIB, RAM, Rig, host_registers};
+use super::{Access, Board, MIB, RAM, Rig, host_registers};
 
 pub const ITS: u64 = 0x0808_0000;
 pub const REDISTRIBUTORS: u64 = 0x080a_0000;
@@ -73,6 +73,16 @@ pub(super) fn start_gic(machine: &Machine, gic: &GicConfig, flat: bool) {
     write(CWRITER, commands.len() as u64 * 32);
     commands.iter().for_each(|_| run(Access::load(CREADR), 0));
     assert_eq!(machine.msi(EARLY_DEVICE, 0), Some((1, LPI)));
+}
+
+impl Board {
+    /// Boots, and lets the ITS finish what the hand-over gave it.
+    pub fn boot_its(&self) -> Rig {
+        let rig = self.boot();
+        rig.its_issue(&[]);
+        rig.machine.take_its_commands();
+        rig
+    }
 }
 
 impl Rig {
