@@ -51,6 +51,10 @@ class Spec:
     def host(cls) -> "Spec":
         return cls(config=_config("host"))
 
+    @classmethod
+    def rpi4(cls) -> "Spec":
+        return cls(config=_config("rpi4"))
+
     def pristine(self) -> source.Source:
         return source.local(self.src) if self.src else source.debian(self.version)
 

@@ -29,7 +29,7 @@ DEVICES = {
 
 @pytest.fixture(scope="module")
 def image():
-    return card.build(kernel.Spec.host())
+    return card.build(kernel.Spec.rpi4())
 
 
 @pytest.fixture(scope="module")
@@ -50,11 +50,12 @@ def test_card_has_the_firmware_and_a_kernel_with_the_boards_drivers(boot):
     assert (boot / "start4.elf").read_bytes().startswith(b"\x7fELF")
     assert (boot / "fixup4.dat").stat().st_size
     linux, dtb, _ = (file.read_bytes() for file in named_files(boot))
-    built_in = (kernel.build(kernel.Spec.host()).build / "modules.builtin").read_text()
+    built_in = (kernel.build(kernel.Spec.rpi4()).build / "modules.builtin").read_text()
     for compatible, driver in DEVICES.items():
         assert compatible.encode() in dtb and compatible.encode() in linux, compatible
         assert f"/{driver}.ko" in built_in
     assert all(f"/{name}.ko" in built_in for name in ("xhci-pci", "usbhid", "usb-storage"))
+    assert kernel.build(kernel.Spec.rpi4()).config()["KRUSTVM_SMMU"] == "n"
 
 
 def test_pi_boots_from_the_card_fills_it_and_runs_protected_guests(image, boot, tmp_path):
