@@ -166,10 +166,10 @@ impl GuestMemory {
 
     /// Prepares for [`Self::evict`]. No vCPU of the VM may ever run again.
     pub fn retire(&mut self, pool: &mut Pool) {
-        self.npt.retire();
         if let Some(pages) = self.gicv.take() {
             self.npt.unmap(pool, pages);
         }
+        self.npt.retire();
     }
 
     /// Takes the next run of frames, up to `most` bytes, out of a retired VM. When there is none,

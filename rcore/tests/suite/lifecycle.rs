@@ -80,6 +80,18 @@ fn no_frame_is_reclaimed_while_a_vcpu_runs() {
 }
 
 #[test]
+fn teardown_completes_its_store_to_a_table_that_the_gicv_shares_with_ram() {
+    let rig = board_with_gicv();
+    let vm = rig.create(0).unwrap();
+    rig.add_ram(vm, GUEST_RAM, PAGE).unwrap();
+    rig.load(vm, GUEST_RAM, FRAME, PAGE).unwrap();
+    rig.call(abi::CALL_VM_GICV, &[vm.0, GUEST_RAM + PAGE]).unwrap();
+    assert!(rig.destroy_step(vm));
+    let mapped = [0, PAGE].map(|at| rig.machine.walk(vm.vmid(), GUEST_RAM + at).is_some());
+    assert_eq!(mapped, [true, false]);
+}
+
+#[test]
 fn teardown_that_the_host_only_begins_makes_no_revocation_fail() {
     let calls = [
         (batch(abi::GUEST_GRANT, READ_ONLY, &[(DATA, PAGE)]), abi::GUEST_REVOKE),
