@@ -8,23 +8,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
-from tools.common import apt, cache
-from tools.common.process import output
+from tools.lab.programs import qemu_plugin
 
 _SOURCE = Path(__file__).with_name("probe.c")
 _HEADER, _BLOCK, _WORD = struct.Struct("=8Q"), struct.Struct("=2Q2I"), struct.Struct("=Q")
 _RANGE, _MAX_WAITS = struct.Struct("=2Q"), 16
 _BLOCKS = _HEADER.size + _MAX_WAITS * _RANGE.size
-
-
-def _plugin() -> Path:
-    def make(folder: Path) -> None:
-        apt.need("gcc", ["gcc", "libc6-dev"])
-        flags = ("-shared", "-fPIC", "-O2", "-Wall", "-Werror")
-        output("gcc", *flags, "-o", folder / "probe.so", _SOURCE)
-
-    key = cache.digest(_SOURCE.read_bytes(), _SOURCE.with_name("qemu-plugin.h").read_bytes())
-    return cache.made_once("programs/probe", key, make) / "probe.so"
 
 
 class Probe:
@@ -35,9 +24,8 @@ class Probe:
         os.pwrite(self._file, ranges, _HEADER.size)
 
     def arguments(self) -> list[str]:
-        plugin = str(_plugin()).replace(",", ",,")
         options = f"counts=/proc/{os.getpid()}/fd/{self._file}" + ",profile=on" * self._profile
-        return ["-plugin", f"{plugin},{options}"]
+        return qemu_plugin(_SOURCE, options)
 
     def watch(self, rcore: range) -> None:
         """Times the stays in `rcore`. The machine must have one CPU."""

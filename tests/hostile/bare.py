@@ -64,11 +64,15 @@ class Ordinary(BareVm):
 
 
 class Protected(BareVm):
-    """It has two pages of RAM, and starts with the second's address in x0."""
+    """It starts with the address of its RAM's second page in x0."""
+
+    def __init__(self, host, *code, pages=2):
+        super().__init__(host, *code)
+        self._size = pages * PAGE
 
     def __enter__(self):
         self._create("VM_CREATE")
-        self.must("VM_RAM", RAM_BASE, 2 * PAGE)
+        self.must("VM_RAM", RAM_BASE, self._size)
         self.must("VM_LOAD", RAM_BASE, self.own, PAGE)
         self.must("VM_LAUNCH", 0, RAM_BASE, RAM_BASE + PAGE)
         return self

@@ -24,6 +24,20 @@ def c_program(source: Path) -> Path:
     return cache.made_once(f"programs/{source.stem}", key, make) / source.stem
 
 
+def qemu_plugin(source: Path, options: str) -> list[str]:
+    """Compiles a plugin for the emulator, and gives the arguments that load it."""
+    header, name = Path(__file__).with_name("qemu-plugin.h"), f"{source.stem}.so"
+
+    def make(folder: Path) -> None:
+        apt.need("gcc", ["gcc", "libc6-dev"])
+        flags = ("-shared", "-fPIC", "-O2", "-Wall", "-Werror", f"-I{header.parent}")
+        output("gcc", *flags, "-o", folder / name, source)
+
+    key = cache.digest(source.read_bytes(), header.read_bytes())
+    plugin = cache.made_once(f"programs/{source.stem}", key, make) / name
+    return ["-plugin", f"{str(plugin).replace(',', ',,')},{options}"]
+
+
 def shim_files() -> dict[str, sync.Content]:
     """Lists what the shim is built from."""
     files = sync.listing(CHECKOUT / "shim", "shim/") | sync.listing(CHECKOUT / "format", "format/")

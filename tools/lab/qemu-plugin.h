@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* What probe.c uses of QEMU's plugin interface. Debian ships no header for it. */
+/* What the project uses of QEMU's plugin interface. Debian ships no header for it. */
 #ifndef QEMU_PLUGIN_H
 #define QEMU_PLUGIN_H
 
