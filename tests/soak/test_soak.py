@@ -1,9 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """VMs start, do I/O, reboot and die, on a host with KASAN, lockdep and kmemleak."""
 
+import itertools
 import os
 import random
 import re
+import shlex
 import tempfile
 import time
 from collections import Counter
@@ -11,7 +13,9 @@ from collections import Counter
 import pytest
 
 from linux.kernel import CONFIGS, Spec
-from tests.e2e.rig import MIB, Log, eventually, resources, sh
+from tests.e2e.rig import MIB, RAM_BASE, Log, eventually, resources, sh
+from tests.hostile import a64
+from tests.hostile import rig as hostile
 from tests.virtio import rig as virtio
 from tools.lab import Host, Options
 from tools.lab.guest import Guest
@@ -21,20 +25,23 @@ pytestmark = pytest.mark.slow("soak")
 
 MINUTES = 60 if os.environ.get("KRUSTVM_THOROUGH") else 5
 KINDS = ("protected", "protected", "ordinary")
+STEPS = ("io", "balloon", "reboot", "reset", "power_off", "kill")
 DISK = 32 * MIB
 TIMEOUT = 900
 KMEMLEAK = "/sys/kernel/debug/kmemleak"
-# Each appends a line for every round that worked.
+# A VM with no Linux in it lives for a moment, so there can be many.
+TINY_VM = rf"create 0 1 {MIB:x}\ndo 0 0 {a64.STORE:x} 2a {RAM_BASE + MIB // 2:x}\n"
 CHORES = {
     "hotplug": """for cpu in /sys/devices/system/cpu/cpu[12]/online; do
-        echo 0 >$cpu; sleep 5; echo 1 >$cpu; sleep 15; done""",
+        echo 0 >$cpu; sleep 1; echo 1 >$cpu; sleep 3; done""",
     "pressure": """more=$(awk '/MemFree/ {print $2 + 32768}' /proc/meminfo)
         dd if=/dev/zero of=/dev/null bs=${more}K count=1
-        echo 1 >/proc/sys/vm/compact_memory; sleep 90""",
+        echo 1 >/proc/sys/vm/compact_memory; sleep 20""",
+    "tiny_vms": f"[ $(printf '{TINY_VM}' | vmm | grep -c ^ok) = 2 ]; sleep 0.5",
 }
 GUEST_IO = """
     dd if=/dev/urandom of=/tmp/kept bs=1M count=2; md5sum /tmp/kept >/tmp/sum
-    (while blockcheck /dev/vda 0 4; do echo >>/tmp/rounds; sleep 10; done; touch /tmp/failed) \
+    (while blockcheck /dev/vda 0 4; do echo >>/tmp/rounds; sleep 4; done; touch /tmp/failed) \
         >/tmp/log 2>&1 &
 """
 
@@ -94,21 +101,27 @@ def leaks(host):
     return sh(host, f"echo scan >{KMEMLEAK}; sleep 6; echo scan >{KMEMLEAK}; cat {KMEMLEAK}")
 
 
+def assert_chores_work(host):
+    sh(host, "[ ! -e /tmp/failed ] || { tail /tmp/failed /tmp/*.log; false; }")
+
+
 def soak(host):
-    """Gives how often each step was taken."""
-    choose, steps = random.Random(9).choice, Counter()
+    """Goes on until the time is up and each step has been taken. Gives how often each was."""
+    dice, steps = random.Random(9), Counter()
+    deck = (name for _ in itertools.count() for name in dice.sample(STEPS, len(STEPS)))
     vms = [Vm(host, index, kind) for index, kind in enumerate(KINDS)]
     for name, chore in CHORES.items():
-        loop = f"while [ ! -e /tmp/stop ]; do {chore}; echo >>/tmp/{name}; done"
+        once = f"sh -ec {shlex.quote(chore)} || echo {name} >>/tmp/failed; echo >>/tmp/{name}"
+        loop = f"while [ ! -e /tmp/stop ]; do {once}; done"
         sh(host, f"({loop}; touch /tmp/{name}.done) >/tmp/{name}.log 2>&1 &")
     deadline = time.monotonic() + 60 * MINUTES
-    while time.monotonic() < deadline:
-        if (vm := choose(vms)).guest:
+    while time.monotonic() < deadline or not all(steps[name] for name in STEPS):
+        if (vm := dice.choice(vms)).guest:
             vm.check()
-        step = choose([vm.io, vm.balloon, vm.reboot, vm.reset, vm.power_off, vm.kill])
-        step = step if vm.guest else vm.start
-        step()
-        steps[step.__name__] += 1
+        name = next(deck) if vm.guest else "start"
+        getattr(vm, name)()
+        steps[name] += 1
+        assert_chores_work(host)
     sh(host, "touch /tmp/stop")
     # This scan must also leave a protected guest's pages alone.
     if not vms[0].guest:
@@ -121,10 +134,13 @@ def soak(host):
     for name in CHORES:
         eventually(lambda name=name: not host.run(f"ls /tmp/{name}.done").status, name, TIMEOUT)
         steps[name] = int(sh(host, f"wc -l </tmp/{name}"))
+    assert_chores_work(host)
     return steps
 
 
-def test_soak_ends_with_no_warning_and_every_pool_as_it_began(kernel, capsys):
+def test_soak_ends_with_no_warning_and_every_pool_as_it_began(kernel, capsys, monkeypatch):
+    # Each look at a guest's console starts three programs, which is slow here.
+    monkeypatch.setattr("tools.lab.guest._POLL_SECONDS", 2)
     blockcheck = c_program(virtio.HERE / "programs/blockcheck.c")
     with tempfile.NamedTemporaryFile() as disk, tempfile.NamedTemporaryFile() as swap:
         drives = []
@@ -137,9 +153,11 @@ def test_soak_ends_with_no_warning_and_every_pool_as_it_began(kernel, capsys):
             linux=Spec(config=CONFIGS / "soak.config"),
             cpus=3,
             smmu=True,
-            memory="1280M",
+            # On the real clock, this kernel would spend most of its time in timer interrupts.
+            icount=True,
+            memory="768M",
             qemu=drives,
-            files={"/plain": kernel.image},
+            files={"/plain": kernel.image, "/bin/vmm": c_program(hostile.HERE / "vmm.c")},
             guest_files={"/bin/blockcheck": blockcheck},
             timeout=TIMEOUT,
         )
@@ -155,4 +173,4 @@ def test_soak_ends_with_no_warning_and_every_pool_as_it_began(kernel, capsys):
     with capsys.disabled():
         counts = ", ".join(f"{name} {count}" for name, count in sorted(steps.items()))
         print(f"\nfigure: {MINUTES} minutes: {counts}; {swapped} pages swapped out")
-    assert swapped and steps["start"] > len(KINDS) and steps["hotplug"]
+    assert swapped and all(steps[name] for name in CHORES)
