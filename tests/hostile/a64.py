@@ -8,6 +8,7 @@ HVC = 0xD4000002
 SMC = 0xD4000003
 LOAD = 0xF9400020  # ldr x0, [x1]
 STORE = 0xF9000020  # str x0, [x1]
+STORE_WORD = 0xB9000020  # str w0, [x1]
 LOAD_PAIR = 0xA9400820  # ldp x0, x2, [x1]
 JUMP = 0xD61F0020  # br x1
 ERET = 0xD69F03E0
@@ -22,6 +23,12 @@ SYSTEM_OFF, SYSTEM_RESET = 0x8400_0008, 0x8400_0009
 
 def mov(to, source):
     return 0xAA0003E0 | source << 16 | to
+
+
+def constant(to, value):
+    """Four instructions: movz, and three of movk."""
+    opcodes = enumerate([0xD2800000, *[0xF2800000] * 3])
+    return [opcode | n << 21 | (value >> 16 * n & 0xFFFF) << 5 | to for n, opcode in opcodes]
 
 
 def address_of(offset):

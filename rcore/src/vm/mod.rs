@@ -189,7 +189,7 @@ impl VmInfo {
     }
 
     /// The VM of a vCPU that is making a call. The host can begin a teardown and go on running that
-    /// vCPU, which must change no answer: a refused revocation would leave the page open.
+    /// vCPU. A refusal then would leave a revoked page open, or hide RAM from the shim.
     pub fn of_caller(&mut self, handle: VmHandle) -> Result<&mut Vm, Error> {
         self.get(handle)
     }

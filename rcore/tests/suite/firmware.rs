@@ -227,7 +227,8 @@ fn registers_are_wiped_from_dram_before_a_reset() {
 #[test]
 fn start_of_a_second_vcpu_is_wiped_from_dram_before_a_reset() {
     let start = [Op::Call([CPU_ON.into(), 1, GUEST_RAM, SECRET])];
-    let prepare = |rig: &Rig| rig.run(rig.launch(0).vcpu(0), &start);
+    // In some slots it shares a line with the registers, and is cleaned with those.
+    let prepare = |rig: &Rig| (0..8).for_each(|slot| _ = rig.run(rig.launch(slot).vcpu(0), &start));
     stopped_unless(&[Defect::NoClean], prepare, |rig, _| outlives(rig, SYSTEM_RESET));
 }
 
