@@ -42,10 +42,13 @@ int hostile_fuzz(u64 *x);
 int hostile_watch(u64 *x);
 int hostile_unwatch(u64 *x);
 
-/* Compares without ever holding the secret, which a scan would then find on a stack. */
+/*
+ * Compares without ever holding the secret, which a scan would then find on a
+ * stack. An XOR would make it from each word of all ones.
+ */
 static inline bool hostile_matches(u64 word, u64 complement)
 {
-	word ^= complement;
+	word += complement;
 	OPTIMIZER_HIDE_VAR(word);
 	return word == U64_MAX;
 }
