@@ -80,7 +80,8 @@ def test_boot_drops_old_lines_and_cleans_the_secret_and_its_stack(count):
 
 
 def test_cpu_that_joins_or_starts_drops_its_translations_and_instructions(count):
-    pattern = rf"isb( x2)?; {MMU_ON} x\d+; tlbi alle1; ic iallu; dsb nsh; isb; eret"
+    # It may then wait for the lock of the CPU that started it, and that loop has an ISB.
+    pattern = rf"isb( x2)?; {MMU_ON} x\d+; tlbi alle1; ic iallu; dsb nsh; isb( x\d+)?; eret"
     assert (count("boot", pattern), count("start", pattern)) == (2, 1)
 
 
