@@ -16,8 +16,10 @@ def _changed(kernel: Kernel, file: Path, change: Callable[[str], str]) -> Iterat
     """Gives the Image of a plain `make`. Afterwards, another one undoes the change."""
     with cache.locked(kernel.build.parent.name):
         original = file.read_text()
+        changed = change(original)
+        assert changed != original, f"the change no longer applies to {file}"
         try:
-            file.write_text(change(original))
+            file.write_text(changed)
             kernel.make("Image", quiet=True)
             yield kernel.build / "arch/arm64/boot/Image"
         finally:
@@ -26,7 +28,7 @@ def _changed(kernel: Kernel, file: Path, change: Callable[[str], str]) -> Iterat
 
 
 def with_other_rcore(kernel: Kernel) -> AbstractContextManager[Path]:
-    source = kernel.tree / KRUSTVM_DIR / "rcore/src/boot.rs"
+    source = kernel.tree / KRUSTVM_DIR / "rcore/src/vm/slots.rs"
     return _changed(
         kernel, source, lambda text: text.replace("MIN_VMS: u64 = 16", "MIN_VMS: u64 = 17")
     )

@@ -9,8 +9,6 @@ import re
 import shlex
 import subprocess
 
-import cbor2
-import cwt
 import pytest
 
 from tests.harness.manual import commands
@@ -21,6 +19,7 @@ from tests.harness.rigs.signed import (
     NONCE,
     dtb_with_secret,
     report,
+    secret_of,
     signed_guest,
     signing_host,
     slow,
@@ -55,11 +54,6 @@ def verify(owner, guest):
     return ("attest", "verify", report(owner, guest), "--platform-key", key, "--nonce", NONCE)
 
 
-def secret_of(owner):
-    printed = output("fdtget", "-t", "bx", dtb_with_secret(owner), "/chosen", "krustvm,secret")
-    return bytes(int(byte, 16) for byte in printed.split())[:32]
-
-
 def test_report_carries_the_measurement_that_inspect_printed(owner, kernel, image, verify):
     claims = json.loads(owner.ok(*verify, "--image", image, *LAB_RISKS, "--json"))
     rcore = hashlib.sha256((kernel.build / KRUSTVM_DIR / "rcore.bin").read_bytes()).hexdigest()
@@ -71,16 +65,6 @@ def test_report_carries_the_measurement_that_inspect_printed(owner, kernel, imag
         **{"max_vcpus": None, "max_granted": None, "ram": [f"{RAM_BASE:#x}+{256 * MIB:#x}"]},
         **{"dma_protected": False, "secret_exposed": True, "debug_console": False, "disks": []},
     }
-
-
-def test_another_cose_library_verifies_the_report(owner, verify):
-    key = {"kty": "OKP", "crv": "Ed25519", "alg": "EdDSA"}
-    public = base64.urlsafe_b64encode(bytes.fromhex(verify[4].read_text())).decode().rstrip("=")
-    reader, token = cwt.COSE.new(), verify[2].read_bytes()
-    claims = cbor2.loads(reader.decode(token, cwt.COSEKey.from_jwk(key | {"x": public})))
-    assert (claims["signer"].hex(), claims["data"][:32].hex()) == (owner.signer, NONCE)
-    with pytest.raises(cwt.VerifyError):
-        reader.decode(token.replace(b"db", b"dc"), cwt.COSEKey.from_jwk(key | {"x": public}))
 
 
 def test_configfs_tsm_gives_the_same_report(kernel, guest, verify):
@@ -209,7 +193,7 @@ def test_no_copy_of_the_secret_is_left_in_ram(owner, kernel, mode):
 
 
 @pytest.mark.slow("builds")
-def test_sealing_key_outlives_an_upgrade_of_rcore_and_the_platform_key_does_not(
+def test_sealing_key_and_machine_key_outlive_an_upgrade_of_rcore_and_the_platform_key_does_not(
     owner, kernel, image, guest
 ):
     def keys(guest):
@@ -222,13 +206,21 @@ def test_sealing_key_outlives_an_upgrade_of_rcore_and_the_platform_key_does_not(
     ):
         assert status(host)["rcore_digest"] != status(guest.host)["rcore_digest"]
         (sealing, platform), before = keys(upgraded), keys(guest)
+        new, token = status(host)["rcore_digest"], report(owner, upgraded, name="upgraded.cose")
     assert sealing == before[0] and platform != before[1]
+
+    old = status(guest.host)
+    check = ("attest", "verify", token, "--machine-key", old["machine_key"], "--nonce", NONCE)
+    check += ("--image", image, *LAB_RISKS, "--accept-rcore", old["rcore_digest"])
+    assert owner.error(*check, status=1).endswith(f"pass --accept-rcore {new}")
+    owner.ok(*check, "--accept-rcore", new, "--revoke-rcore", old["rcore_digest"])
 
 
 @slow
 def test_machine_without_a_secret_says_so(image):
     with boot(files={"/lab/guest.img": image}) as host, signed_guest(host) as guest:
-        assert "passed no secret" in host.run("krustvm platform key").output
+        for key in ("key", "machine-key"):
+            assert "passed no secret" in host.run(f"krustvm platform {key}").output
         assert "passed no platform secret" in guest.run(SEALING_KEY).output
 
 

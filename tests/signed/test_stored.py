@@ -70,18 +70,29 @@ def test_report_of_format_1_names_its_open_masters(laptop: Owner) -> None:
     assert "virtio_mmio@a000000+31" in claims["open_masters"]
 
 
+def test_report_of_format_3_opens_with_either_key(laptop: Owner) -> None:
+    by_platform = verify("report-3", *LAB_RISKS, "--json")
+    claims = json.loads(laptop.ok(*by_platform))
+    assert (claims["name"], claims["version"], claims["debug_console"]) == ("notes", 12, False)
+    machine = STORED / "machine-1.pub"
+    by_machine = [*by_platform[:3], "--machine-key", machine, *by_platform[5:]]
+    found = json.loads(laptop.ok(*by_machine, "--accept-rcore", claims["rcore"]))
+    assert found == claims | {"machine_key": machine.read_text().strip()}
+
+
 def test_signer_needs_a_name(laptop: Owner) -> None:
     command = verify("report-1-masters", *LAB_RISKS)
     nameless = [word for word in command if word not in ("--name", "notes")]
     assert laptop.error(*nameless).endswith("add --name")
 
 
-def test_stored_secret_and_signer_give_the_same_sealing_key(laptop: Owner, kernel: Kernel) -> None:
+def test_stored_secret_and_signer_give_the_same_lasting_keys(laptop: Owner, kernel: Kernel) -> None:
     shutil.copy(STORED / "signer.key", laptop.folder / "key")
     shutil.copy(STORED / "secret-1.dtbo", laptop.folder / "secret.dtbo")
     image = laptop.linux(kernel.image, "--name", "notes")
     with signing_host(laptop, [image]) as host, signed_guest(host, cpus=1) as guest:
         assert sh(guest, "krustvm guest sealing-key") == f"{SEALING_KEY}\n"
+        assert sh(host, "krustvm platform machine-key") == (STORED / "machine-1.pub").read_text()
 
 
 def test_report_passes_only_with_exactly_the_disks_that_are_open(laptop: Owner) -> None:

@@ -51,16 +51,21 @@ class Laptop:
         return done.stdout
 
 
+def hand_over_keys(host, laptop):
+    sh(host, *commands(PAGE, "Give the host a secret"))
+    for name in ("machine.pub", "rcore.digest"):
+        (laptop.folder / name).write_text(sh(host, f"cat {name}"))
+
+
 @contextmanager
 def host_for(laptop, dtb):
-    """Has the laptop's images, and has given it the platform's key."""
+    """Has the laptop's images, and has given it the machine's key, and the digest of its Rcore."""
     forward = f"user,id=lan,restrict=on,hostfwd=tcp:{laptop.address}:2222-:2222"
     files = {f"/lab/{image.name}": image for image in laptop.folder.glob("*.img")}
     card = ["-netdev", forward, "-device", "virtio-net-pci,netdev=lan,romfile="]
     with Host(Options(files=files, dtb=dtb, qemu=card)) as host:
         sh(host, "ip addr add 10.0.2.15/24 dev eth0; ip link set eth0 up")
-        sh(host, *commands(PAGE, "Give the host a secret"))
-        (laptop.folder / "platform.pub").write_text(sh(host, "cat platform.pub"))
+        hand_over_keys(host, laptop)
         yield host
 
 
@@ -243,7 +248,7 @@ def test_disk_follows_its_machine_into_dma_protection_and_not_back(kernel, owner
         """The LUKS header outlives it."""
         with Host(Options(files=files, dtb=dtb, smmu=True, qemu=devices, append=append)) as host:
             sh(host, "ip addr add 10.0.2.15/24 dev eth0; ip link set eth0 up")
-            (tmp_path / "platform.pub").write_text(sh(host, "krustvm platform key"))
+            hand_over_keys(host, laptop)
             sh(host, "cp /dev/nvme0n1 data.img")
             yield host
             sh(host, "dd if=data.img of=/dev/nvme0n1 bs=1M count=32 conv=fsync")

@@ -28,6 +28,7 @@
 #define KRUSTVM_CALL_COUNTER	0xc6004b08 /* this CPU's CNTVOFF_EL2 */
 #define KRUSTVM_CALL_UNSINK	0xc6004b09 /* physical address, size */
 #define KRUSTVM_CALL_IS_OPEN	0xc6004b0a /* physical address, size, 1 to write -> 1 if it is */
+#define KRUSTVM_CALL_MACHINE_KEY 0xc6004b0b /* 0 or 1 -> that half of the public key */
 #define KRUSTVM_CALL_VM_CREATE	0xc6004b10 /* VM slot -> VM */
 #define KRUSTVM_CALL_VM_RAM	0xc6004b11 /* VM, guest address, size */
 #define KRUSTVM_CALL_VM_VCPU	0xc6004b12 /* VM, vCPU id, vCPU slot */

@@ -33,7 +33,11 @@ impl PlatformKeys {
 
     pub fn erase(&mut self) {}
 
-    pub fn public_key(&self) -> Result<[u8; 32], Error> {
+    pub fn machine_key(&self) -> Result<[u8; 32], Error> {
+        Err(Error::NotSupported)
+    }
+
+    pub fn platform_key(&self) -> Result<[u8; 32], Error> {
         Err(Error::NotSupported)
     }
 }

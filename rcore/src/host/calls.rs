@@ -52,7 +52,8 @@ pub fn handle(
         ]),
         abi::CALL_POOL_INFO => Ok(pool_info(core, held)),
         abi::CALL_GIC_INFO => local.cpu.ich_vtr().ok_or(Error::NotSupported).map(one),
-        abi::CALL_PLATFORM_KEY => platform_key(core, held, x1),
+        abi::CALL_PLATFORM_KEY => half_of(&core.secrets.lock(held).platform.platform_key()?, x1),
+        abi::CALL_MACHINE_KEY => half_of(&core.secrets.lock(held).platform.machine_key()?, x1),
 
         abi::CALL_SINK => {
             let page = Frames::new(x1, PAGE_SIZE)?;
@@ -169,10 +170,9 @@ fn pool_info(core: &Core, held: &mut Held<level::Nothing>) -> Results {
     ]
 }
 
-/// The key does not fit three registers, so the host asks for each `half`.
-fn platform_key(core: &Core, held: &mut Held<level::Nothing>, half: u64) -> Result<Results, Error> {
-    let key = core.secrets.lock(held).platform.public_key()?;
-    let [first, second, third, fourth] = trust::words(&key);
+/// A key does not fit three registers, so the host asks for each `half`.
+fn half_of(key: &[u8; 32], half: u64) -> Result<Results, Error> {
+    let [first, second, third, fourth] = trust::words(key);
     Ok(if boolean(half)? {
         [third, fourth, 0]
     } else {

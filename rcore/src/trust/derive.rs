@@ -2,7 +2,7 @@
 //! Derives keys from a secret, by HKDF-SHA-256.
 //!
 //! Each use has a label of its own, and every field after it has a fixed size. So no two derivations
-//! can have the same input. Neither function is inlined, since each takes much of the stack.
+//! can have the same input. HKDF is never inlined, since it takes much of the stack.
 
 use hkdf::Hkdf;
 use sha2::Sha256;
@@ -15,9 +15,14 @@ const SALT: &[u8] = b"KrustVM";
 /// What keys are derived from.
 pub type RootKey = Hkdf<Sha256>;
 
-#[inline(never)]
 pub fn extract(secret: &[u8; 32]) -> RootKey {
-    Hkdf::new(Some(SALT), secret)
+    extract_with_salt(SALT, secret)
+}
+
+/// Whoever has the root for one salt learns nothing of the root for another.
+#[inline(never)]
+pub fn extract_with_salt(salt: &[u8], secret: &[u8; 32]) -> RootKey {
+    Hkdf::new(Some(salt), secret)
 }
 
 #[inline(never)]

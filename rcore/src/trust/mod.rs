@@ -28,8 +28,9 @@ impl Secrets {
     #[inline(never)]
     pub fn new(info: &abi::Trust) -> Self {
         Self {
-            platform: PlatformKeys::new(info),
             random: Generator::new(info),
+            // Last, so that no other value picks up what this leaves on the stack.
+            platform: PlatformKeys::new(info),
         }
     }
 

@@ -3,9 +3,9 @@
 
 use std::collections::BTreeSet;
 
-use coset::cbor::{self, Value, cbor};
-use coset::{CoseSign1, TaggedCborSerializable};
-use ed25519_dalek::{Signature, VerifyingKey};
+use coset::cbor::{Value, cbor};
+use ed25519_dalek::VerifyingKey;
+use sha2::{Digest as _, Sha256};
 
 use crate::rig::*;
 
@@ -14,16 +14,12 @@ const TRNG_FEATURES: u64 = 0x8400_0051;
 const TRNG_GET_UUID: u64 = 0x8400_0052;
 const TRNG_RND32: u64 = 0x8400_0053;
 const TRNG_RND64: u64 = 0xc400_0053;
+const DBGSTAT: u64 = 263;
+const SWVERSION: u64 = 271;
 const OWN: [u64; 2] = [0, abi::SEAL_OWN_VERSION];
 
 fn platform_key(rig: &Rig) -> Result<VerifyingKey, Error> {
-    let half = |index| rig.call(abi::CALL_PLATFORM_KEY, &[index]);
-    let ([a, b, _], [c, d, _]) = (half(0)?, half(1)?);
-    Ok([a, b, c, d]
-        .map(u64::to_le_bytes)
-        .as_flattened()
-        .try_into()
-        .unwrap())
+    rig.public_key(abi::CALL_PLATFORM_KEY)
 }
 
 fn sealing_key(rig: &Rig, vm: Vm, [version, flags]: [u64; 2]) -> Result<Vec<u64>, Error> {
@@ -40,34 +36,16 @@ fn key_of(manifest: &Manifest, machine: impl FnOnce(&mut abi::Trust)) -> Vec<u64
 }
 
 fn claims(rig: &Rig, vm: Vm) -> Value {
-    let call = hvc(&[abi::GUEST_REPORT, DATA, 1, 2, 3, 4, 5, 6, 7, 8]);
-    assert_eq!(rig.run(vm.vcpu(0), &call), fault(DATA));
-    rig.donate(vm, DATA, FRAME, PAGE).unwrap();
-    let x = rig.quietly(vm.vcpu(0), &call).registers.x;
-    verdict(&x).unwrap();
-    let words = (DATA..DATA + x[2])
-        .step_by(8)
-        .map(|at| rig.guest_read(vm.vcpu(0), at).unwrap());
-    let bytes: Vec<u8> = words
-        .flat_map(u64::to_le_bytes)
-        .take(x[2] as usize)
-        .collect();
+    verified_claims(&rig.report(vm), &platform_key(rig).unwrap()).unwrap()
+}
 
-    let token = CoseSign1::from_tagged_slice(&bytes).unwrap();
-    let key = platform_key(rig).unwrap();
-    let check = |signature: &[u8], message: &[u8]| {
-        key.verify_strict(message, &Signature::from_slice(signature).unwrap())
-    };
-    token.verify_signature(&[], check).unwrap();
-    let (payload, mut shortest) = (token.payload.unwrap(), vec![]);
-    let claims = cbor::from_reader(&payload[..]).unwrap();
-    cbor::into_writer(&claims, &mut shortest).unwrap();
-    assert_eq!(payload, shortest);
-    claims
+fn registered_claim(rig: &Rig, vm: Vm, label: u64) -> Value {
+    let mut claims = claims(rig, vm).into_map().unwrap().into_iter();
+    claims.find(|(key, _)| *key == label.into()).unwrap().1
 }
 
 #[test]
-fn report_is_a_cose_token_that_says_what_runs() {
+fn report_is_an_entity_attestation_token_that_says_what_runs() {
     let rig = Rig::trusting(|trust| {
         trust.flags |= abi::TRUST_SECRET_EXPOSED;
         trust.open_masters[..7].copy_from_slice(b"gpu usb");
@@ -82,13 +60,16 @@ fn report_is_a_cose_token_that_says_what_runs() {
         ..manifest()
     };
     let bytes = |bytes: &[u8]| Value::Bytes(bytes.into());
+    let machine = Sha256::digest(rig.public_key(abi::CALL_MACHINE_KEY).unwrap());
     let expected = cbor!({
-        "format" => 1, "rcore" => bytes(&[0xd1; 32]),
+        10 => bytes([1, 2, 3, 4, 5, 6, 7, 8].map(u64::to_le_bytes).as_flattened()),
+        256 => bytes(&[&[1], &machine[..]].concat()), 263 => 2,
+        265 => "urn:uuid:eab9182e-196a-4f9f-8213-b42fb73bf963", 270 => "guest", 271 => ["5"],
+        "format" => 3, "rcore" => bytes(&[0xd1; 32]),
         "dma_protected" => false, "open_masters" => "gpu usb", "secret_exposed" => true,
         "measurement" => bytes(&measurement(&head(&manifest))),
-        "signer" => bytes(&manifest.signer), "name" => "guest", "version" => 5,
+        "signer" => bytes(&manifest.signer),
         "calls" => 8, "max_vcpus" => 300, "max_granted" => 1_u64 << 32,
-        "data" => bytes([1, 2, 3, 4, 5, 6, 7, 8].map(u64::to_le_bytes).as_flattened()),
         "ram" => [[GUEST_RAM, GUEST_RAM_SIZE]],
     });
     assert_eq!(
@@ -97,14 +78,28 @@ fn report_is_a_cose_token_that_says_what_runs() {
     );
 }
 
-/// The format of the report of an image with that command line, and its claim of a debug console.
-fn format_and_debug_console(line: &[u8]) -> [Option<Value>; 2] {
+#[test]
+fn report_has_the_version_in_decimal() {
+    for version in [0, 9, 10, 1_000_000_007, u32::MAX] {
+        let rig = Rig::trusting(|_| ());
+        let vm = rig.launch_signed(
+            0,
+            &Manifest {
+                version,
+                ..manifest()
+            },
+        );
+        let expected = Value::Array(vec![version.to_string().into()]);
+        assert_eq!(registered_claim(&rig, vm, SWVERSION), expected);
+    }
+}
+
+/// What the report of an image with that command line says of debugging.
+fn debug_status(line: &[u8]) -> Value {
     let rig = Rig::trusting(|_| ());
     let vm = rig.loaded(0, &head_with_line(&manifest(), line));
     rig.verify(vm).unwrap();
-    let claims = claims(&rig, rig.start(rig.purge(vm))).into_map().unwrap();
-    let claim = |name| claims.iter().find(|(key, _)| key.as_text() == Some(name));
-    ["format", "debug_console"].map(|name| claim(name).map(|(_, value)| value.clone()))
+    registered_claim(&rig, rig.start(rig.purge(vm)), DBGSTAT)
 }
 
 #[test]
@@ -121,30 +116,19 @@ fn report_admits_a_debug_console_however_the_command_line_spells_it() {
         b"a=\"b krustvm.debug_console c\"",
         &last,
     ] {
-        let found = format_and_debug_console(line);
-        assert_eq!(
-            found,
-            [Some(2.into()), Some(true.into())],
-            "{}",
-            line.escape_ascii()
-        );
+        assert_eq!(debug_status(line), 0.into(), "{}", line.escape_ascii());
     }
 }
 
 #[test]
-fn report_keeps_format_1_where_the_kernel_is_not_asked_for_a_debug_console() {
+fn report_has_debugging_disabled_where_the_kernel_is_not_asked_for_a_debug_console() {
     for line in [
         &b"krustvm.debug_console=0"[..],
         b"quiet -- krustvm.debug_console",
         b"krustvm.debug_consoles xkrustvm.debug_console krustvm.debug",
         b"quiet\0 krustvm.debug_console",
     ] {
-        assert_eq!(
-            format_and_debug_console(line),
-            [Some(1.into()), None],
-            "{}",
-            line.escape_ascii()
-        );
+        assert_eq!(debug_status(line), 2.into(), "{}", line.escape_ascii());
     }
 }
 
@@ -298,6 +282,10 @@ fn unsigned_guest_and_machine_without_a_secret_get_neither_key_nor_report() {
         );
     }
     assert_eq!(platform_key(&without), Err(Error::NoSecret));
+    assert_eq!(
+        without.public_key(abi::CALL_MACHINE_KEY),
+        Err(Error::NoSecret)
+    );
 }
 
 #[test]

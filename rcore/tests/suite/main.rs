@@ -27,6 +27,7 @@ mod its;
 mod its_driver;
 mod lifecycle;
 mod loans;
+mod machine_key;
 mod mainline_calls;
 mod memory_map;
 mod mmio;

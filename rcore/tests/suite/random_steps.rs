@@ -31,7 +31,7 @@ fn rcore_does_what_the_specification_says() {
     println!("figure: {steps} steps");
     // All but CONFINE and VCPU_RUN; every exit; and each guest call about memory.
     let counts = ["host call", "exit", "guest call"].map(|kind| kinds[kind].len());
-    assert_eq!(counts, [29, 18, 7], "some never succeed: {kinds:x?}");
+    assert_eq!(counts, [30, 18, 7], "some never succeed: {kinds:x?}");
 
     use ExitReason::*;
     let exits = [

@@ -93,6 +93,11 @@ def dtb_with_secret(owner, *options, name="secret", **machine):
     return dtb
 
 
+def secret_of(owner):
+    printed = output("fdtget", "-t", "bx", dtb_with_secret(owner), "/chosen", "krustvm,secret")
+    return bytes(int(byte, 16) for byte in printed.split())[:32]
+
+
 @contextmanager
 def signing_host(owner, images, *, machine=(), files=(), **options):
     """Has each of `images` in its working directory."""

@@ -183,9 +183,12 @@ fn platform() -> Command {
             )
             .conflicts_with("uefi"),
         );
-    let key =
-        Command::new("key").about("Print the public key that verifies this machine's reports");
-    group("platform", "The host's own secret and key", [init, key])
+    let key = Command::new("key")
+        .about("Print the public key that verifies the reports of this Rcore on this machine");
+    let machine_key = Command::new("machine-key")
+        .about("Print the public key that verifies this machine's reports, under any Rcore");
+    let members = [init, key, machine_key];
+    group("platform", "The host's own secret and keys", members)
 }
 
 fn challenge() -> [Arg; 2] {
@@ -203,6 +206,22 @@ fn challenge() -> [Arg; 2] {
     ]
 }
 
+fn rcores() -> [Arg; 2] {
+    [
+        option(
+            "accept-rcore",
+            "DIGEST|any",
+            "Pass this Rcore under a machine key; may be repeated",
+        ),
+        option(
+            "revoke-rcore",
+            "DIGEST",
+            "Never pass this Rcore; may be repeated",
+        ),
+    ]
+    .map(|option| option.action(ArgAction::Append))
+}
+
 fn attest() -> Command {
     let key = |name, help| file(name, help).value_name("KEY");
     let verify = Command::new("verify")
@@ -212,7 +231,23 @@ fn attest() -> Command {
              Exits with 0 if all matches, 1 if something does not, and 2 on an error.",
         )
         .arg(operand("REPORT", "From the guest"))
-        .arg(key("platform-key", "From `krustvm platform key`").required(true))
+        .arg(
+            key(
+                "machine-key",
+                "From `krustvm platform machine-key`; repeat it to pass any of several",
+            )
+            .action(ArgAction::Append),
+        )
+        .arg(key(
+            "platform-key",
+            "From `krustvm platform key`; it stands for one Rcore on one machine",
+        ))
+        .group(
+            ArgGroup::new("where")
+                .args(["machine-key", "platform-key"])
+                .required(true),
+        )
+        .args(rcores())
         .args(challenge())
         .arg(file("image", "Expect exactly this image"))
         .arg(key(

@@ -30,6 +30,7 @@ impl Sysfs {
             ("rcore_digest", "d1"),
             ("secret", "none"),
             ("platform_key", ""),
+            ("machine_key", ""),
             ("signed_only", "0"),
             ("unsigned_only", "0"),
             ("last_refusal", ""),

@@ -25,8 +25,8 @@ use std::process::ExitCode;
 
 use clap::ArgMatches;
 
-use attest::Verdict;
 use attest::disks::{Disks, Identity};
+use attest::{Anchor, Rcores, Verdict};
 use cli::command;
 use image::Image;
 use status::Status;
@@ -76,6 +76,19 @@ impl<'a> Given<'a> {
     fn challenge(self) -> io::Result<[u8; 64]> {
         attest::challenge(self.text("nonce"), self.maybe_path("guest-key"))
     }
+
+    fn anchor(self) -> io::Result<Anchor> {
+        let Some(machines) = self.0.get_many::<PathBuf>("machine-key") else {
+            return keys::public(self.path("platform-key")).map(Anchor::Platform);
+        };
+        let machines = machines.map(|given| keys::public(given));
+        machines.collect::<io::Result<_>>().map(Anchor::Machines)
+    }
+
+    fn rcores(self) -> io::Result<Rcores> {
+        let all = |name| self.0.get_many::<String>(name).unwrap_or_default();
+        Rcores::parse(all("accept-rcore"), all("revoke-rcore"))
+    }
 }
 
 fn selftest(given: Given, out: &mut impl Write) -> io::Result<u8> {
@@ -121,7 +134,8 @@ fn verify(given: Given, out: &mut impl Write) -> io::Result<u8> {
         any_disk: given.flag("accept-any-disk"),
     };
     let expected = attest::Expected {
-        platform: keys::public(given.path("platform-key"))?,
+        anchor: given.anchor()?,
+        rcores: given.rcores()?,
         challenge: given.challenge()?,
         binds_key: given.maybe_path("guest-key").is_some(),
         image: given.maybe_path("image").map(Image::read).transpose()?,
@@ -135,8 +149,9 @@ fn verify(given: Given, out: &mut impl Write) -> io::Result<u8> {
             .unwrap_or_default(),
         accepted,
     };
-    match attest::verify(given.path("file"), &expected)? {
-        Verdict::Passed(claims) => claims.show(given.flag("json"), out).map(|()| 0),
+    let path = given.path("file");
+    match attest::verify(&files::read_small(path)?, &expected).map_err(files::at(path))? {
+        Verdict::Passed(passed) => passed.fields().show(given.flag("json"), out).map(|()| 0),
         Verdict::Failed(reasons) => {
             for reason in reasons {
                 writeln!(io::stderr(), "krustvm: wrong {reason}")?;
@@ -214,6 +229,9 @@ fn run(matches: &ArgMatches, out: &mut impl Write) -> io::Result<u8> {
         ("key", "public") => print(keys::public(given.path("file"))?.as_bytes()),
         ("platform", "init") => init_platform(given, out),
         ("platform", "key") => writeln!(out, "{}", platform::key(&Status::read(sysfs)?)?),
+        ("platform", "machine-key") => {
+            writeln!(out, "{}", platform::machine_key(&Status::read(sysfs)?)?)
+        }
         _ => unreachable!("clap requires a known subcommand"),
     }?;
     out.flush().map(|()| 0)

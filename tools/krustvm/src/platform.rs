@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
-//! `krustvm platform`: the secret that the boot firmware passes, and the key that follows from it.
+//! `krustvm platform`: the secret that the boot firmware passes, and the keys that follow from it.
 
 use std::fs::{self, OpenOptions};
 use std::io::{Error, Result, Write};
@@ -10,7 +10,7 @@ use dtoolkit::model::{DeviceTree, DeviceTreeNode, DeviceTreeProperty};
 
 use crate::files::{self, at};
 use crate::keys;
-use crate::status::{Secret, Status};
+use crate::status::{Rcore, Secret, Status};
 
 const EFIVARS: &str = "/sys/firmware/efi/efivars";
 const REQUEST: &str = "KrustVMNewSecret-5d3c1a8e-47b2-4f69-9c21-4b7275737456";
@@ -70,6 +70,15 @@ pub fn init_uefi(status: &Status) -> Result<()> {
 }
 
 pub fn key(status: &Status) -> Result<&str> {
+    Ok(&with_keys(status)?.platform_key)
+}
+
+pub fn machine_key(status: &Status) -> Result<&str> {
+    Ok(&with_keys(status)?.machine_key)
+}
+
+/// Says why, if this machine has no keys.
+fn with_keys(status: &Status) -> Result<&Rcore> {
     match status {
         Status::Inactive { reason, .. } => Err(Error::other(format!("Rcore is off: {reason}"))),
         Status::Active(rcore) if rcore.unsigned_only => Err(Error::other(
@@ -78,6 +87,6 @@ pub fn key(status: &Status) -> Result<&str> {
         Status::Active(rcore) if rcore.secret == Secret::None => Err(Error::other(
             "the firmware passed no secret; see `krustvm platform init`",
         )),
-        Status::Active(rcore) => Ok(&rcore.platform_key),
+        Status::Active(rcore) => Ok(rcore),
     }
 }

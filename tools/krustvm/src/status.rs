@@ -38,6 +38,7 @@ pub struct Rcore {
     pub secret: Secret,
     /// Empty without a secret.
     pub platform_key: String,
+    pub machine_key: String,
     pub signed_only: bool,
     pub unsigned_only: bool,
     pub reserved_bytes: u64,
@@ -143,6 +144,7 @@ impl Rcore {
             rcore_digest: value(sysfs, "rcore_digest")?,
             secret: value(sysfs, "secret")?,
             platform_key: value(sysfs, "platform_key")?,
+            machine_key: value(sysfs, "machine_key")?,
             signed_only: flag(sysfs, "signed_only")?,
             unsigned_only: flag(sysfs, "unsigned_only")?,
             reserved_bytes: value(sysfs, "reserved_bytes")?,

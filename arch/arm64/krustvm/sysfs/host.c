@@ -49,17 +49,29 @@ static const char *secret_state(void)
 }
 
 /* Empty if there is no secret. */
-static ssize_t platform_key_show(struct kobject *kobj, struct kobj_attribute *attr, char *buf)
+static ssize_t show_key(u32 call, char *buf)
 {
 	struct arm_smccc_res low, high;
 
-	if (krustvm_hypercall_with_results(KRUSTVM_CALL_PLATFORM_KEY, 0, 0, 0, &low) ||
-	    krustvm_hypercall_with_results(KRUSTVM_CALL_PLATFORM_KEY, 1, 0, 0, &high))
+	if (krustvm_hypercall_with_results(call, 0, 0, 0, &low) ||
+	    krustvm_hypercall_with_results(call, 1, 0, 0, &high))
 		return sysfs_emit(buf, "\n");
 	return sysfs_emit(buf, "%32phN\n", (u64[]) { low.a1, low.a2, high.a1, high.a2 });
 }
 
+static ssize_t platform_key_show(struct kobject *kobj, struct kobj_attribute *attr, char *buf)
+{
+	return show_key(KRUSTVM_CALL_PLATFORM_KEY, buf);
+}
+
 static struct kobj_attribute platform_key_attr = __ATTR_RO(platform_key);
+
+static ssize_t machine_key_show(struct kobject *kobj, struct kobj_attribute *attr, char *buf)
+{
+	return show_key(KRUSTVM_CALL_MACHINE_KEY, buf);
+}
+
+static struct kobj_attribute machine_key_attr = __ATTR_RO(machine_key);
 
 static ssize_t last_refusal_show(struct kobject *kobj, struct kobj_attribute *attr, char *buf)
 {
@@ -106,6 +118,7 @@ static struct attribute *active_attrs[] = {
 	&open_masters_attr.attr,
 	&closed_masters_attr.attr,
 	&platform_key_attr.attr,
+	&machine_key_attr.attr,
 	&rcore_digest_attr.attr,
 	&secret_attr.attr,
 	&signed_only_attr.attr,

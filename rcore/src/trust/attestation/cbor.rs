@@ -8,6 +8,7 @@ use crate::{abi, invariant};
 
 // The major types.
 const UNSIGNED: u8 = 0;
+const NEGATIVE: u8 = 1 << 5;
 const BYTES: u8 = 2 << 5;
 const TEXT: u8 = 3 << 5;
 const ARRAY: u8 = 4 << 5;
@@ -20,7 +21,7 @@ const TRUE: u64 = 21;
 
 /// Some CBOR. It has room for a report with the longest names and the most RAM ranges.
 pub struct Writer {
-    buffer: [u8; 1024 + abi::MAX_OPEN_MASTERS],
+    buffer: [u8; 1280 + abi::MAX_OPEN_MASTERS],
     length: usize,
 }
 
@@ -44,6 +45,11 @@ impl Writer {
         self.head(UNSIGNED, value)
     }
 
+    /// `value` is below zero.
+    pub fn negative(&mut self, value: i64) -> &mut Self {
+        self.head(NEGATIVE, !value as u64)
+    }
+
     pub fn boolean(&mut self, value: bool) -> &mut Self {
         self.head(SIMPLE, if value { TRUE } else { FALSE })
     }
@@ -54,6 +60,23 @@ impl Writer {
 
     pub fn text(&mut self, value: &[u8]) -> &mut Self {
         self.head(TEXT, value.len() as u64).append(value)
+    }
+
+    /// Writes `value` as text, in decimal digits.
+    pub fn decimal(&mut self, value: u32) -> &mut Self {
+        let mut digits = [0; 10];
+        let mut rest = value;
+        for digit in digits.iter_mut().rev() {
+            *digit = b'0'.wrapping_add((rest % 10) as u8);
+            rest /= 10;
+        }
+        let mut significant = digits.as_slice();
+        while let [b'0', tail @ ..] = significant
+            && !tail.is_empty()
+        {
+            significant = tail;
+        }
+        self.text(significant)
     }
 
     /// Starts an array of the next `length` items.

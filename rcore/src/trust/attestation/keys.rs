@@ -5,20 +5,19 @@
 //! Sealing keys do not, so that data outlives an upgrade. Sealed data depends on the labels here and
 //! on the order of their fields, so neither may change.
 
-use ed25519_dalek::{Signer, SigningKey};
-
 use super::image::Identity;
+use super::machine::Credentials;
 use crate::dma::Confinement;
 use crate::regions::erase;
 use crate::trust::derive::{RootKey, expand, extract};
-use crate::{Error, abi, invariant, require};
+use crate::{Error, abi, require};
 
 /// The keys of a machine, if its firmware passed a secret.
 pub struct PlatformKeys(Option<Derived>);
 
 struct Derived {
     sealing_root: RootKey,
-    report_key: SigningKey,
+    credentials: Credentials,
 }
 
 /// Which of a guest's sealing keys is meant.
@@ -36,11 +35,10 @@ impl PlatformKeys {
         if info.flags & abi::TRUST_SECRET == 0 {
             return Self(None);
         }
-        let root = extract(&info.secret);
-        let report_seed = expand(&root, &[b"attestation\0", &info.rcore_digest]);
         Self(Some(Derived {
-            sealing_root: root,
-            report_key: SigningKey::from_bytes(&report_seed),
+            sealing_root: extract(&info.secret),
+            // Last, since the unused bytes of a root are whatever the stack held.
+            credentials: Credentials::issue(&info.secret, &info.rcore_digest),
         }))
     }
 
@@ -53,15 +51,18 @@ impl PlatformKeys {
         self.0.as_ref().ok_or(Error::NoSecret)
     }
 
-    /// The key that verifies reports.
-    pub fn public_key(&self) -> Result<[u8; 32], Error> {
-        Ok(self.derived()?.report_key.verifying_key().to_bytes())
+    pub(super) fn credentials(&self) -> Result<&Credentials, Error> {
+        Ok(&self.derived()?.credentials)
     }
 
-    #[inline(never)]
-    pub(super) fn sign(&self, message: &[u8]) -> Result<[u8; 64], Error> {
-        let signature = self.derived()?.report_key.try_sign(message);
-        Ok(invariant(signature.ok()).to_bytes())
+    /// The key that verifies this Rcore's reports.
+    pub fn platform_key(&self) -> Result<[u8; 32], Error> {
+        Ok(self.credentials()?.report_key.verifying_key().to_bytes())
+    }
+
+    /// The key that verifies the certificate of every Rcore on this machine.
+    pub fn machine_key(&self) -> Result<[u8; 32], Error> {
+        Ok(self.credentials()?.machine_key)
     }
 
     /// A sealing key of `identity`, unless it is for a later version or a better protected machine.

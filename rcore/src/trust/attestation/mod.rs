@@ -6,8 +6,10 @@
 
 mod attester;
 mod cbor;
+mod cose;
 mod image;
 mod keys;
+mod machine;
 mod report;
 
 pub use attester::Attester;

@@ -1,23 +1,35 @@
 // SPDX-License-Identifier: GPL-2.0-only
-//! Writes an attestation report: a COSE_Sign1 (RFC 9052) of one CBOR map.
+//! Writes an attestation report: an Entity Attestation Token (RFC 9711), as a CWT (RFC 8392).
 //!
 //! Every claim but the guest's own data comes from Rcore's records, so neither the host nor the
 //! guest can have anything else signed. Owners keep reports, so a format never changes.
 
 use super::attester::Attester;
 use super::cbor::Writer;
+use super::cose;
 use super::image::Identity;
 use super::keys::PlatformKeys;
 use crate::dma::Confinement;
 use crate::memory::RamRanges;
 use crate::{Error, format};
 
-/// How many format 1 has. Format 2 has one more.
-const CLAIMS: u64 = 14;
+const FORMAT: u64 = 3;
+/// Names this format to a verifier that knows many kinds of token.
+const PROFILE: &[u8] = b"urn:uuid:eab9182e-196a-4f9f-8213-b42fb73bf963";
+const CLAIMS: u64 = 17;
 
-const COSE_SIGN1: u64 = 18;
-/// The protected header, `{alg: EdDSA}`.
-const PROTECTED: &[u8] = &[0xa1, 0x01, 0x27];
+// The registered claims.
+const EAT_NONCE: u64 = 10;
+const UEID: u64 = 256;
+const DBGSTAT: u64 = 263;
+const EAT_PROFILE: u64 = 265;
+const SWNAME: u64 = 270;
+const SWVERSION: u64 = 271;
+
+const DEBUG_ENABLED: u64 = 0;
+const DEBUG_DISABLED_SINCE_BOOT: u64 = 2;
+/// The type of a UEID that is a random number or a digest.
+const UEID_RAND: u8 = 1;
 
 /// What a report says.
 pub struct Claims<'a> {
@@ -34,7 +46,7 @@ pub struct Claims<'a> {
 }
 
 impl Claims<'_> {
-    fn write(&self, out: &mut Writer) {
+    fn write(&self, machine_key: &[u8; 32], out: &mut Writer) {
         let Self {
             attester,
             dma,
@@ -42,34 +54,43 @@ impl Claims<'_> {
             ram,
             data,
         } = *self;
-        // A reader of format 1 would overlook the debug console, so it must refuse such a report.
-        if identity.debug_console {
-            out.map(CLAIMS + 1);
-            out.text(b"format").unsigned(2);
-            out.text(b"debug_console").boolean(true);
+        let debug_status = if identity.debug_console {
+            DEBUG_ENABLED
         } else {
-            out.map(CLAIMS);
-            out.text(b"format").unsigned(1);
-        }
+            DEBUG_DISABLED_SINCE_BOOT
+        };
+        out.map(CLAIMS);
+        out.unsigned(EAT_NONCE).bytes(data);
+        out.unsigned(UEID).bytes(&ueid(machine_key));
+        out.unsigned(DBGSTAT).unsigned(debug_status);
+        out.unsigned(EAT_PROFILE).text(PROFILE);
+        out.unsigned(SWNAME).text(format::until_nul(&identity.name));
+        out.unsigned(SWVERSION).array(1).decimal(identity.version);
+        out.text(b"format").unsigned(FORMAT);
         out.text(b"rcore").bytes(&attester.rcore_digest);
         out.text(b"dma_protected").boolean(dma.is_protected());
         out.text(b"open_masters").text(attester.open_masters(dma));
         out.text(b"secret_exposed").boolean(attester.secret_exposed);
         out.text(b"measurement").bytes(&identity.measurement);
         out.text(b"signer").bytes(&identity.signer);
-        out.text(b"name").text(format::until_nul(&identity.name));
-        out.text(b"version").unsigned(identity.version.into());
         out.text(b"calls").unsigned(identity.policy.calls.into());
         out.text(b"max_vcpus")
             .unsigned(identity.policy.max_vcpus.into());
         out.text(b"max_granted")
             .unsigned(identity.policy.max_granted);
-        out.text(b"data").bytes(data);
         out.text(b"ram").array(ram.iter().count() as u64);
         for range in ram.iter() {
             out.array(2).unsigned(range.start()).unsigned(range.size());
         }
     }
+}
+
+/// The machine's lasting name.
+fn ueid(machine_key: &[u8; 32]) -> [u8; 33] {
+    let mut ueid = [UEID_RAND; 33];
+    let [_, digest @ ..] = &mut ueid;
+    *digest = cose::key_id(machine_key);
+    ueid
 }
 
 /// A signed report.
@@ -79,19 +100,18 @@ impl Report {
     /// Signs `claims`.
     #[inline(never)]
     pub fn new(keys: &PlatformKeys, claims: &Claims) -> Result<Self, Error> {
+        let credentials = keys.credentials()?;
         let mut payload = Writer::new();
-        claims.write(&mut payload);
+        claims.write(&credentials.machine_key, &mut payload);
 
-        // One buffer holds first what is signed and then the report, to spare the stack.
-        let mut out = Writer::new();
-        out.array(4).text(b"Signature1").bytes(PROTECTED);
-        out.bytes(&[]).bytes(payload.written());
-        let signature = keys.sign(out.written())?;
-
-        out.clear();
-        out.tag(COSE_SIGN1).array(4).bytes(PROTECTED).map(0);
-        out.bytes(payload.written()).bytes(&signature);
-        Ok(Self(out))
+        let mut token = Writer::new();
+        cose::sign(
+            &credentials.report_key,
+            &credentials.report_header,
+            payload.written(),
+            &mut token,
+        );
+        Ok(Self(token))
     }
 
     /// The token.

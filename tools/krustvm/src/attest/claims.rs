@@ -1,15 +1,31 @@
 // SPDX-License-Identifier: GPL-2.0-only
 //! What Rcore says in a report's payload.
 
-use coset::cbor::{self, Value};
+use coset::cbor::Value;
 use krustvm_format::Policy;
 use serde_json::json;
 
+use super::map::Map;
 use crate::fields::Fields;
 use crate::image::policy;
 
+/// Names format 3 among other kinds of Entity Attestation Token.
+const PROFILE: &str = "urn:uuid:eab9182e-196a-4f9f-8213-b42fb73bf963";
+
+// The claims that RFC 9711 registers, and two values of `dbgstat`.
+const EAT_NONCE: u64 = 10;
+const UEID: u64 = 256;
+const DBGSTAT: u64 = 263;
+const EAT_PROFILE: u64 = 265;
+const SWNAME: u64 = 270;
+const SWVERSION: u64 = 271;
+const DEBUG_ENABLED: u64 = 0;
+const DEBUG_DISABLED_SINCE_BOOT: u64 = 2;
+
 pub struct Claims {
     pub rcore: [u8; 32],
+    /// Names the machine, from format 3 on.
+    pub ueid: Option<Vec<u8>>,
     pub dma_protected: bool,
     /// Format 1 allows a report without it.
     pub open_masters: Option<String>,
@@ -24,53 +40,79 @@ pub struct Claims {
     pub ram: Vec<(u64, u64)>,
 }
 
+/// The claims that had text keys until format 3 gave them registered ones.
+struct Registered<'a> {
+    data: &'a [u8],
+    ueid: Option<&'a [u8]>,
+    debug_console: bool,
+    name: &'a str,
+    version: u32,
+}
+
+impl<'a> Registered<'a> {
+    fn from_text_keys(map: &'a Map, debug_console: bool) -> Option<Self> {
+        Some(Self {
+            data: map.bytes("data")?,
+            ueid: None,
+            debug_console,
+            name: map.text("name")?,
+            version: map.number("version")?,
+        })
+    }
+
+    fn from_eat(map: &'a Map) -> Option<Self> {
+        if map.text(EAT_PROFILE)? != PROFILE {
+            return None;
+        }
+        let debug_console = match map.number(DBGSTAT)? {
+            DEBUG_ENABLED => true,
+            DEBUG_DISABLED_SINCE_BOOT => false,
+            _ => return None,
+        };
+        let version = map.get(SWVERSION)?.as_array()?.first()?.as_text()?;
+        Some(Self {
+            data: map.bytes(EAT_NONCE)?,
+            ueid: Some(map.bytes(UEID)?),
+            debug_console,
+            name: map.text(SWNAME)?,
+            version: version.parse().ok()?,
+        })
+    }
+}
+
 impl Claims {
     pub fn parse(payload: &[u8]) -> Option<Self> {
-        let map = cbor::from_reader::<Value, _>(payload)
-            .ok()?
-            .into_map()
-            .ok()?;
-        let get = |name| {
-            map.iter()
-                .find(|(key, _)| key.as_text() == Some(name))
-                .map(|(_, v)| v)
+        let map = Map::parse(payload)?;
+        let registered = match map.number("format")? {
+            1_u32 => Registered::from_text_keys(&map, false)?,
+            2 => Registered::from_text_keys(&map, map.boolean("debug_console")?)?,
+            3 => Registered::from_eat(&map)?,
+            _ => return None,
         };
         let whole = |value: &Value| u64::try_from(value.as_integer()?).ok();
-        let number = |name| whole(get(name)?);
-        let small = |name| u32::try_from(number(name)?).ok();
-        let bytes = |name| Some(get(name)?.as_bytes()?.as_slice());
         let range = |pair: &Value| match pair.as_array()?.as_slice() {
             [start, size] => Some((whole(start)?, whole(size)?)),
             _ => None,
         };
-        let debug_console = match number("format")? {
-            1 => false,
-            2 => get("debug_console")?.as_bool()?,
-            _ => return None,
-        };
+        let ranges = map.get("ram")?.as_array()?;
         Some(Self {
-            rcore: bytes("rcore")?.try_into().ok()?,
-            dma_protected: get("dma_protected")?.as_bool()?,
-            open_masters: get("open_masters")
-                .and_then(Value::as_text)
-                .map(String::from),
-            secret_exposed: get("secret_exposed")?.as_bool()?,
-            debug_console,
-            measurement: bytes("measurement")?.try_into().ok()?,
-            signer: bytes("signer")?.try_into().ok()?,
-            name: get("name")?.as_text()?.into(),
-            version: small("version")?,
+            rcore: map.bytes("rcore")?.try_into().ok()?,
+            ueid: registered.ueid.map(Vec::from),
+            dma_protected: map.boolean("dma_protected")?,
+            open_masters: map.text("open_masters").map(String::from),
+            secret_exposed: map.boolean("secret_exposed")?,
+            debug_console: registered.debug_console,
+            measurement: map.bytes("measurement")?.try_into().ok()?,
+            signer: map.bytes("signer")?.try_into().ok()?,
+            name: registered.name.into(),
+            version: registered.version,
             policy: Policy {
-                calls: small("calls")?,
-                max_vcpus: small("max_vcpus")?,
-                max_granted: number("max_granted")?,
+                calls: map.number("calls")?,
+                max_vcpus: map.number("max_vcpus")?,
+                max_granted: map.number("max_granted")?,
             },
-            data: bytes("data")?.try_into().ok()?,
-            ram: get("ram")?
-                .as_array()?
-                .iter()
-                .map(range)
-                .collect::<Option<_>>()?,
+            data: registered.data.try_into().ok()?,
+            ram: ranges.iter().map(range).collect::<Option<_>>()?,
         })
     }
 

@@ -1,21 +1,26 @@
 // SPDX-License-Identifier: GPL-2.0-only
 //! `krustvm attest verify`: compares a report with what its owner expects.
 
+mod chain;
 mod claims;
 pub mod disks;
+mod map;
+mod rcores;
 
 use std::io::{Error, Result};
 use std::path::Path;
 
-use coset::{Algorithm, CoseSign1, TaggedCborSerializable, iana};
-use ed25519_dalek::{Signature, VerifyingKey};
+use coset::{CoseSign1, TaggedCborSerializable};
+use ed25519_dalek::VerifyingKey;
 
 use crate::fields::Fields;
-use crate::files::{self, at};
 use crate::image::Image;
 use crate::keys;
-use claims::Claims;
+pub use chain::Anchor;
+use chain::Chain;
+pub use claims::Claims;
 use disks::{Disks, Statement};
+pub use rcores::Rcores;
 
 /// The 64 bytes that an owner asks a guest to report: the nonce, padded with zeros, and maybe a key.
 pub fn challenge(nonce: &str, key: Option<&Path>) -> Result<[u8; 64]> {
@@ -37,7 +42,8 @@ pub fn challenge(nonce: &str, key: Option<&Path>) -> Result<[u8; 64]> {
 }
 
 pub struct Expected {
-    pub platform: VerifyingKey,
+    pub anchor: Anchor,
+    pub rcores: Rcores,
     pub challenge: [u8; 64],
     pub binds_key: bool,
     pub image: Option<Image>,
@@ -58,27 +64,46 @@ pub struct Accepted {
 }
 
 pub enum Verdict {
-    Passed(Fields),
+    Passed(Box<Passed>),
     /// Each reason starts with what is wrong, and a colon.
     Failed(Vec<String>),
 }
 
-pub fn verify(path: &Path, expected: &Expected) -> Result<Verdict> {
-    let failed = |reason: &str| Ok(Verdict::Failed(vec![reason.into()]));
-    let token = CoseSign1::from_tagged_slice(&files::read_small(path)?);
-    let token = token.map_err(|_| at(path)("it is not a report, or has been damaged or cut"))?;
-    let signed = token.verify_signature(&[], |signature, message| {
-        expected
-            .platform
-            .verify_strict(message, &Signature::from_slice(signature)?)
-    });
-    let algorithm = Some(Algorithm::Assigned(iana::Algorithm::EdDSA));
-    if signed.is_err() || token.protected.header.alg != algorithm {
-        return failed("platform: that key did not sign this report");
+/// What a report that has passed says.
+pub struct Passed {
+    pub claims: Claims,
+    pub disks: Disks,
+    /// Which of the expected machines made it. A platform key does not tell.
+    pub machine: Option<VerifyingKey>,
+}
+
+impl Passed {
+    pub fn fields(&self) -> Fields {
+        let mut fields = self.claims.fields();
+        if let Some(machine) = self.machine {
+            fields.0.push(("machine_key", hex::encode(machine).into()));
+        }
+        fields.0.push(("disks", self.disks.lines().collect()));
+        fields
     }
+}
+
+/// Gives an error if `report` cannot be read at all. The caller says where it came from.
+pub fn verify(report: &[u8], expected: &Expected) -> Result<Verdict> {
+    let failed = |reason: &str| Ok(Verdict::Failed(vec![reason.into()]));
+    let token = CoseSign1::from_tagged_slice(report);
+    let token =
+        token.map_err(|_| Error::other("it is not a report, or has been damaged or cut"))?;
+    let chain = match Chain::follow(&token, &expected.anchor) {
+        Ok(chain) => chain,
+        Err(reason) => return failed(reason),
+    };
     let claims = Claims::parse(token.payload.as_deref().unwrap_or_default());
     let mut claims =
-        claims.ok_or_else(|| at(path)("its format is unknown; use a newer krustvm"))?;
+        claims.ok_or_else(|| Error::other("its format is unknown; use a newer krustvm"))?;
+    if let Some(reason) = chain.contradiction(&claims) {
+        return failed(&reason);
+    }
     let Some(statement) = Statement::of_report(&token, &claims.data) else {
         return failed("disk: the report's list of disks is not the one that the guest made");
     };
@@ -95,9 +120,11 @@ pub fn verify(path: &Path, expected: &Expected) -> Result<Verdict> {
     if !risks.is_empty() {
         return Ok(Verdict::Failed(risks));
     }
-    let mut fields = claims.fields();
-    fields.0.push(("disks", statement.disks.lines().collect()));
-    Ok(Verdict::Passed(fields))
+    Ok(Verdict::Passed(Box::new(Passed {
+        claims,
+        disks: statement.disks,
+        machine: chain.machine,
+    })))
 }
 
 /// The first sign that this is not a fresh report of the guest that the owner means.
@@ -147,7 +174,7 @@ fn risks(claims: &Claims, open: &Disks, expected: &Expected) -> Vec<String> {
     let Expected {
         accepted, disks, ..
     } = expected;
-    let mut risks = Vec::new();
+    let mut risks = Vec::from_iter(expected.rcores.risk(&claims.rcore, &expected.anchor));
     if !claims.dma_protected && !accepted.open_dma {
         let masters = claims.open_masters.as_deref().unwrap_or("not named");
         risks.push(format!(
