@@ -2,9 +2,13 @@
 #
 # Builds the shim, for the krustvm command's build script and for people:
 #
-#   make -C shim O=DIR [shim|test|lint] [RUST_BIN=DIR]
+#   make -C shim O=DIR [shim|alone|test|lint] [RUST_BIN=DIR] [PARAVISOR=FILE]
 #
-#   shim  O/shim.bin, which needs Rust's library source and GNU binutils for arm64
+#   shim   O/shim.bin, which is the shim's own code and then the paravisor, in whole pages
+#   alone  O/alone.bin, which is only the first
+#
+# Both need Rust's library source and GNU binutils for arm64. Without PARAVISOR, the first also
+# builds the paravisor, which needs libclang.
 
 out := $(abspath $(or $(O),$(error name a folder to build in with O=)))
 rust := $(or $(shell sh ../rcore/find_rust.sh $(RUST_BIN)),$(error there is no Rust toolchain))
@@ -26,11 +30,21 @@ flags += -Clink-arg=--no-warn-rwx-segments
 bare := $(cargo) RUSTC_BOOTSTRAP=1 RUSTFLAGS="$(flags)" cargo
 bare_args := --quiet --locked --profile shim --features bare -Zbuild-std=core,alloc --target $(target)
 
-.PHONY: shim test lint
+paravisor := $(or $(PARAVISOR),$(out)/paravisor/paravisor.bin)
 
-shim:
+.PHONY: shim alone test lint
+
+shim: alone
+ifeq ($(PARAVISOR),)
+	@env -u RUSTC_WORKSPACE_WRAPPER -u CARGO_ENCODED_RUSTFLAGS -u MAKEFLAGS $(MAKE) -s \
+		-f ../Makefile.rcore O="$(out)/paravisor" RUST_BIN="$(rust)" BINUTILS=$(CROSS_COMPILE) paravisor
+endif
+	@cat "$(out)/alone.bin" "$(paravisor)" >"$(out)/shim.bin"
+	@truncate -s %4096 "$(out)/shim.bin"
+
+alone:
 	@$(bare) build $(bare_args)
-	@$(CROSS_COMPILE)objcopy -O binary "$(out)/target/$(target)/shim/shim" "$(out)/shim.bin"
+	@$(CROSS_COMPILE)objcopy -O binary "$(out)/target/$(target)/shim/shim" "$(out)/alone.bin"
 
 test:
 	@$(cargo) cargo test --locked --no-fail-fast

@@ -18,6 +18,7 @@ SECTIONS
 	.data : {
 		*(.rodata .rodata.* .data .data.* .got .got.plt .bss .bss.*)
 		. = ALIGN(4096);
+		shim_end = .;
 	}
 
 	/DISCARD/ : {

@@ -18,6 +18,8 @@ pub mod command_line;
 mod layout;
 #[cfg(feature = "images")]
 mod manifest;
+#[cfg(feature = "paravisor")]
+pub mod paravisor;
 #[cfg(feature = "images")]
 mod payload;
 mod policy;

@@ -18,4 +18,5 @@ pub enum Refusal {
     DeviceTree,
     Pool,
     Bug,
+    Paravisor,
 }

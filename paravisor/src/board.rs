@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 use crate::abi::{self, Part};
 use crate::machine::{Span, overlap};
 
-const PARTS: [Part; 9] = [
+const PARTS: [Part; 10] = [
     Part::PciConfig,
     Part::PciIo,
     Part::PciMemory,
@@ -16,6 +16,7 @@ const PARTS: [Part; 9] = [
     Part::FwCfg,
     Part::Flash,
     Part::Dimms,
+    Part::Mailbox,
 ];
 
 /// The addresses of one part of the machine.

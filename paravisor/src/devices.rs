@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
-//! The state of all devices, and which of them an access is for.
+//! The state of all of the host's devices, and which of them an access is for.
 
 use crate::abi::Part;
 use crate::board::{Board, Region};
@@ -71,6 +71,7 @@ impl Devices {
             Part::FwCfg => self.fw_cfg.access(context, base, access),
             Part::Flash => Ok(Verdict::Pass),
             Part::Dimms => Ok(self.dimms.access(context, base, access)),
+            Part::Mailbox => unreachable!("it is not the host's"),
         }
     }
 

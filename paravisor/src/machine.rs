@@ -12,6 +12,10 @@ pub const PAGE_SIZE: u64 = 4096;
 /// Guest addresses.
 pub type Span = core::ops::Range<u64>;
 
+/// A page of the paravisor's own, for Rcore to fill.
+#[repr(C, align(4096))]
+pub struct Page(pub [u8; PAGE_SIZE as usize]);
+
 /// What a grant lets the host do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
@@ -52,6 +56,11 @@ pub trait Machine {
     /// Lets the host show its own memory in whole pages outside RAM, in place of the window that had
     /// this `index`. An empty span closes that. Says whether Rcore has allowed it.
     fn set_window(&self, index: usize, pages: Span) -> bool;
+
+    /// Has Rcore write a report with `data` in it. Gives its size, or the reason for a refusal.
+    fn report(&self, data: &[u8; 64], page: &mut Page) -> Result<usize, u32>;
+    /// Gives Rcore's key, and then its version and whether it is for confined DMA, in 4 bytes each.
+    fn sealing_key(&self, version: u32, flags: u32, reply: &mut [u8; 40]) -> Result<(), u32>;
 
     /// Has the host log something.
     fn note(&self, note: Note, detail: u64);

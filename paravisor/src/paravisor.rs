@@ -12,6 +12,7 @@ use crate::board::{Board, Region};
 use crate::context::Context;
 use crate::devices::Devices;
 use crate::machine::{Access, Machine, Span, Stop, Verdict};
+use crate::own_devices::OwnDevices;
 use crate::pool::Pool;
 use crate::sync::{Mutex, RwLock};
 use crate::windows;
@@ -20,6 +21,7 @@ use crate::windows;
 pub struct Paravisor<M> {
     context: Context<M>,
     devices: RwLock<Devices>,
+    own_devices: OwnDevices,
     retired: AtomicBool,
 }
 
@@ -30,6 +32,7 @@ impl<M: Machine> Paravisor<M> {
         let pool = Pool::new(pool);
         Self {
             devices: RwLock::new(Devices::new(&board)),
+            own_devices: OwnDevices::new(&board),
             context: Context {
                 machine,
                 board,
@@ -46,9 +49,14 @@ impl<M: Machine> Paravisor<M> {
         &self.context.machine
     }
 
-    /// Whether it has left the devices to a guest that grants for itself. That is for good.
+    /// Whether it has left the host's devices to a guest that grants for itself. That is for good.
     pub fn has_retired(&self) -> bool {
         self.retired.load(Ordering::Relaxed)
+    }
+
+    /// Whether no event needs it any more.
+    pub fn is_finished(&self) -> bool {
+        self.has_retired() && self.own_devices.is_empty()
     }
 
     /// Serves an access of the guest's.
@@ -56,6 +64,12 @@ impl<M: Machine> Paravisor<M> {
         let Some(region) = self.context.board.region_at(access.address) else {
             return Ok(Verdict::Pass);
         };
+        if let Some(data) = self.own_devices.serve(self.machine(), region, access) {
+            return Ok(Verdict::Done(data));
+        }
+        if self.has_retired() {
+            return Ok(Verdict::Pass);
+        }
         let served = self.devices.read().serve(&self.context, region, access)?;
         match served {
             Some(verdict) => Ok(verdict),

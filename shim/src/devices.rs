@@ -3,6 +3,7 @@
 //!
 //! Only the devices of QEMU's `virt` that are listed here count, and other nodes are dropped. No
 //! device may lie in RAM, or the host could have a driver read and write the guest's memory for it.
+//! Nor may two overlap, or it could lead a driver's accesses past the paravisor.
 
 use alloc::vec::Vec;
 
@@ -11,7 +12,8 @@ use dtoolkit::{Node, Property};
 
 use crate::{Span, overlap};
 
-const ADDRESS_LIMIT: u64 = 1 << 40;
+/// No guest address reaches this.
+pub const ADDRESS_LIMIT: u64 = 1 << 40;
 const MAX_CPUS: usize = 512;
 /// These bound the shim's time and heap.
 const MAX_NODES: usize = 256;
@@ -21,6 +23,8 @@ const PAGE: u64 = 4 << 10;
 const GIC_FRAME: u64 = 64 << 10;
 const VIRTIO: u64 = 0x200;
 const PCI_BUS: u64 = 1 << 20;
+/// The space code of a PCI window for I/O ports. The other two are for memory.
+pub const PCI_IO: u32 = 1 << 24;
 const SPI: u32 = 0;
 const SPIS: u32 = 988;
 const EDGE_RISING: u32 = 1;
@@ -88,6 +92,18 @@ pub struct Devices {
     pub simple: Vec<(Kind, Span, Interrupt)>,
 }
 
+impl Devices {
+    /// The addresses of each.
+    pub fn spans(&self) -> impl Iterator<Item = &Span> {
+        let gic = self.gic.registers.iter().chain(&self.gic.msi);
+        let ecam = self.pci.iter().map(|pci| &pci.ecam);
+        let windows = self.pci.iter().flat_map(|pci| &pci.windows);
+        gic.chain(ecam)
+            .chain(windows.map(|(.., span)| span))
+            .chain(self.simple.iter().map(|(_, span, _)| span))
+    }
+}
+
 /// Gives nothing if the tree is damaged, or a listed device has a value that is not allowed.
 pub fn read(blob: &[u8], ram: &[Span]) -> Option<Devices> {
     let size = u32::from_be_bytes(*blob.get(4..)?.first_chunk()?);
@@ -121,12 +137,14 @@ pub fn read(blob: &[u8], ram: &[Span]) -> Option<Devices> {
             simple.push((kind, span, interrupt(&cells(node, "interrupts")?)?));
         }
     }
-    Some(Devices {
+    let devices = Devices {
         cpus,
         gic,
         pci,
         simple,
-    })
+    };
+    require(are_apart(devices.spans().cloned().collect()))?;
+    Some(devices)
 }
 
 struct Reader<'a> {
@@ -171,17 +189,23 @@ impl Reader<'_> {
         let last_bus = ((ecam.end - ecam.start) / PCI_BUS).min(256) as u32 - 1;
         let window = |&[space, high, low, a, b, c, d]: &[u32; 7]| {
             let (span, bus) = (self.span([a, b, c, d], PAGE)?, wide(high, low));
-            require([1 << 24, 2 << 24, 3 << 24].contains(&space) && bus < ADDRESS_LIMIT)?;
+            require([PCI_IO, 2 << 24, 3 << 24].contains(&space) && bus < ADDRESS_LIMIT)?;
             Some((space, bus, span))
         };
         let pin = |&[slot, _, _, pin, _, _, _, a, b, c]: &[u32; 10]| {
             require(slot & !0x1800 == 0 && (1..=4).contains(&pin))?;
             Some((slot, pin, interrupt(&[a, b, c])?))
         };
-        let windows = rows(&cells(node, "ranges")?)?
+        let windows: Vec<_> = rows(&cells(node, "ranges")?)?
             .iter()
             .map(window)
             .collect::<Option<_>>()?;
+        // A BAR holds a bus address, which must lead to only one guest address.
+        for is_io in [false, true] {
+            let of_space = windows.iter().filter(|it| (it.0 == PCI_IO) == is_io);
+            let on_bus = of_space.map(|(_, bus, span)| *bus..bus + (span.end - span.start));
+            require(are_apart(on_bus.collect()))?;
+        }
         let pins = rows(&cells(node, "interrupt-map")?)?
             .iter()
             .map(pin)
@@ -197,6 +221,11 @@ impl Reader<'_> {
 
 fn require(condition: bool) -> Option<()> {
     condition.then_some(())
+}
+
+fn are_apart(mut spans: Vec<Span>) -> bool {
+    spans.sort_unstable_by_key(|span| span.start);
+    spans.windows(2).all(|pair| pair[0].end <= pair[1].start)
 }
 
 fn wide(high: u32, low: u32) -> u64 {

@@ -3,7 +3,8 @@
 //! zeroed all RAM but the image and the host's device tree. The shim checks the rest of the image,
 //! and gives Linux a new device tree in which nothing is the host's but checked numbers.
 //!
-//! This library is the work on device trees, and runs in tests too. `main.rs` is the bare machine.
+//! This library is the work on device trees and on the paravisor's place, and runs in tests too.
+//! `main.rs` is the bare machine.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -12,6 +13,7 @@
 extern crate alloc;
 
 pub mod devices;
+pub mod paravisor;
 pub mod tree;
 
 /// Guest addresses.

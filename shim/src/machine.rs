@@ -3,9 +3,11 @@
 
 use core::arch::asm;
 
+use krustvm_format::PAGE;
 use krustvm_format::shim::{CALL_RAM, CALL_REFUSE, Refusal};
 use krustvm_shim::Span;
 
+const SET_WINDOW: u64 = 0xc600_4b8c;
 const TRNG_RND64: u64 = 0xc400_0053;
 /// `SCTLR_EL1.{I, C, M}`.
 pub const MMU_AND_CACHES: u64 = 1 << 12 | 1 << 2 | 1;
@@ -19,30 +21,41 @@ macro_rules! read {
     }};
 }
 
-fn call(function: u64, argument: u64) -> Option<[u64; 3]> {
+fn call(function: u64, arguments: [u64; 3]) -> Option<[u64; 3]> {
     let (status, x1, x2, x3): (u64, _, _, _);
     // SAFETY: the calls that the shim makes change only these registers.
     unsafe {
-        asm!("hvc #0", inout("x0") function => status, inout("x1") argument => x1, out("x2") x2,
-             out("x3") x3, options(nomem, nostack));
+        asm!("hvc #0", inout("x0") function => status, inout("x1") arguments[0] => x1,
+             inout("x2") arguments[1] => x2, inout("x3") arguments[2] => x3,
+             options(nomem, nostack));
     }
     (status == 0).then_some([x1, x2, x3])
 }
 
 pub fn refuse(reason: Refusal) -> ! {
     loop {
-        call(CALL_REFUSE, reason as u64);
+        call(CALL_REFUSE, [reason as u64, 0, 0]);
     }
 }
 
 pub fn ram() -> impl Iterator<Item = Span> {
     (0..)
-        .map_while(|index| call(CALL_RAM, index))
+        .map_while(|index| call(CALL_RAM, [index, 0, 0]))
         .map(|[_, start, size]| start..start + size)
 }
 
 pub fn random() -> [u64; 3] {
-    call(TRNG_RND64, 192).unwrap_or_else(|| refuse(Refusal::Bug))
+    call(TRNG_RND64, [192, 0, 0]).unwrap_or_else(|| refuse(Refusal::Bug))
+}
+
+/// Whether every access to `span` will reach the VM's handler.
+///
+/// The host chooses where a GICv2's CPU interface lies, whatever its tree says. That never traps, and
+/// the host can read and set its registers. Rcore refuses a window there, so this tries one.
+pub fn traps(span: Span) -> bool {
+    let start = span.start - span.start % PAGE as u64;
+    let size = span.end.next_multiple_of(PAGE as u64) - start;
+    call(SET_WINDOW, [0, start, size]).is_some() && call(SET_WINDOW, [0; 3]).is_some()
 }
 
 pub fn has_sha2() -> bool {
@@ -58,17 +71,17 @@ pub fn clean(span: Span) {
     }
 }
 
-/// Starts Linux as its boot protocol asks.
+/// Starts Linux as its boot protocol asks, or a paravisor that hands the same state on to it.
 ///
 /// # Safety
 ///
-/// The kernel and the tree are in DRAM, and not only in a cache.
-pub unsafe fn start_linux(kernel: u64, tree: u64) -> ! {
+/// The code at `entry`, the kernel and the tree are in DRAM, and not only in a cache.
+pub unsafe fn start_linux(entry: u64, tree: u64) -> ! {
     // SAFETY: no memory is used after the MMU is off.
     unsafe {
         asm!("dsb sy", "mrs x6, sctlr_el1", "bic x6, x6, x5", "msr sctlr_el1, x6", "isb",
              "tlbi vmalle1", "ic iallu", "dsb nsh", "isb", "br x4",
-             in("x0") tree, in("x1") 0, in("x2") 0, in("x3") 0, in("x4") kernel,
+             in("x0") tree, in("x1") 0, in("x2") 0, in("x3") 0, in("x4") entry,
              in("x5") MMU_AND_CACHES, options(noreturn, nostack));
     }
 }

@@ -15,8 +15,10 @@ use core::convert::Infallible;
 use core::panic::PanicInfo;
 use core::slice;
 
+use krustvm_format::paravisor::{Header, SHIM_MARK};
 use krustvm_format::shim::{self, Refusal};
 use krustvm_format::{COMMAND_LINE, Digest, Layout, Manifest, PAGE, check_payload, until_nul};
+use krustvm_shim::paravisor::Plan;
 use krustvm_shim::{Span, devices, tree};
 use linked_list_allocator::LockedHeap;
 
@@ -38,6 +40,7 @@ global_asm!(
     MAIR = const 0xff,
     MMU_AND_CACHES = const machine::MMU_AND_CACHES,
     PAGE = const PAGE,
+    SHIM_MARK = const u32::from_le_bytes(SHIM_MARK),
     SYSTEM_OFF = const 0x8400_0008_u64,
     TABLE = const 0b11,
     TABLE_BYTES = const TABLE_BYTES,
@@ -86,6 +89,18 @@ fn boot(image: u64, hosts_tree: Span) -> Result<Infallible, Refusal> {
     // Linux takes these pages for free RAM, and none of it may hold what the host chose.
     blob.fill(0);
     machine::clean(hosts_tree);
+
+    let mut plan = None;
+    if let Some(code) = paravisor_in(placed(&layout.shim)) {
+        let plan = plan.insert(Plan::new(&devices, &ram, &memory)?);
+        // SAFETY: the plan's memory is RAM apart from the image's, and the host's tree is done with.
+        let header = unsafe { load_paravisor(plan, code)? };
+        plan.describe(header, kernel, manifest.policy.max_granted);
+        machine::clean(plan.memory.start..plan.memory.start + code.len() as u64);
+    }
+    let ram = plan.as_ref().map_or(ram, Plan::guests_ram);
+    let entry = plan.as_ref().map_or(kernel, |plan| plan.memory.start);
+
     let mut rng_seed = [0; 48];
     let words = [machine::random(), machine::random()].into_iter().flatten();
     rng_seed
@@ -97,14 +112,43 @@ fn boot(image: u64, hosts_tree: Span) -> Result<Infallible, Refusal> {
         command_line: until_nul(&first[COMMAND_LINE]),
         initrd: placed(&layout.initrd),
         pool: tree::place_pool(&ram, &memory, manifest.dma_pool).ok_or(Refusal::Pool)?,
+        mailbox: plan.map(|plan| plan.mailbox),
         rng_seed,
         kaslr_seed: machine::random()[0],
     };
     // The allocator aligns every block to 8 bytes, which Linux needs.
     let fresh = tree::write(&devices, &trusted).leak().as_ptr_range();
     machine::clean(fresh.start as u64..fresh.end as u64);
-    // SAFETY: the tree has just been cleaned, and the kernel is as Rcore left it in DRAM.
-    unsafe { machine::start_linux(kernel, fresh.start as u64) }
+    // SAFETY: the tree and the paravisor have been cleaned, and the kernel is as Rcore left it in DRAM.
+    unsafe { machine::start_linux(entry, fresh.start as u64) }
+}
+
+/// The paravisor that follows this code in the image's `shim`, if there is one.
+fn paravisor_in(shim: Span) -> Option<&'static [u8]> {
+    unsafe extern "C" {
+        safe static shim_end: [u8; 0];
+    }
+    let start = shim_end.as_ptr().addr() as u64;
+    // SAFETY: Rcore has checked these pages with the shim's own, and nothing writes to them.
+    (start < shim.end).then(|| unsafe { &*bytes(&(start..shim.end)) })
+}
+
+/// Copies the paravisor to its place, and gives its header there.
+///
+/// # Safety
+///
+/// There is no reference to the plan's memory.
+unsafe fn load_paravisor(plan: &Plan, code: &[u8]) -> Result<&'static mut Header, Refusal> {
+    let ranges = plan.regions.iter().map(|region| region.range);
+    let mut spans = ranges.map(|range| range.base..range.base + range.size);
+    if !spans.all(machine::traps) {
+        return Err(Refusal::DeviceTree);
+    }
+    // SAFETY: by the caller.
+    let memory = unsafe { bytes(&plan.memory) };
+    memory[..code.len()].copy_from_slice(code);
+    // SAFETY: the memory is aligned, it is larger than a header, and any bytes are a valid one.
+    Ok(unsafe { &mut *memory.as_mut_ptr().cast() })
 }
 
 /// # Safety

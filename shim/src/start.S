@@ -6,7 +6,12 @@
 	.section .text.entry, "ax"
 	.global	shim_entry
 shim_entry:
-	mov	x19, x0
+	b	0f
+	// From these, everyone can tell whether a paravisor follows this code.
+	.word	{SHIM_MARK}
+	.quad	shim_end - shim_entry
+
+0:	mov	x19, x0
 	// Only a guest that Rcore has verified gets an answer. Until then, trust no field.
 	ldr	x0, ={CALL_RAM}
 	mov	x1, #0

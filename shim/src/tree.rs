@@ -7,6 +7,7 @@ use alloc::vec::Vec;
 
 use dtoolkit::ToPropertyValue;
 use dtoolkit::model::{DeviceTree, DeviceTreeNode, DeviceTreeProperty};
+use krustvm_format::paravisor::mailbox;
 
 use crate::Span;
 use crate::devices::{Devices, Gic, Interrupt, Kind, Pci};
@@ -31,6 +32,8 @@ pub struct Trusted<'a> {
     pub initrd: Span,
     /// The restricted DMA pool, or nothing.
     pub pool: Span,
+    /// The addresses of the paravisor's PCI bridge, if there is a paravisor.
+    pub mailbox: Option<Span>,
     pub rng_seed: [u8; 48],
     pub kaslr_seed: u64,
 }
@@ -122,7 +125,8 @@ pub fn write(devices: &Devices, trusted: &Trusted) -> Vec<u8> {
                 .pci
                 .iter()
                 .map(|bridge| pci(bridge, &devices.gic, pool)),
-        );
+        )
+        .children(trusted.mailbox.iter().map(mailbox_bridge));
     tree.root = root.0;
     tree.to_dtb()
 }
@@ -279,6 +283,22 @@ fn pci(bridge: &Pci, gic: &Gic, pool: Option<u32>) -> Node {
         )
         .with_some("msi-map", gic.msi.as_ref().map(|_| [0, MSI, 0, 0x1_0000]))
         .with_some("memory-region", pool)
+}
+
+/// One bus. Nothing on it has a BAR, but Linux complains of a bridge that has no window for one.
+fn mailbox_bridge(span: &Span) -> Node {
+    const MEMORY: u32 = 2 << 24;
+    const BUS_ADDRESS: u32 = 0x1000_0000;
+    let middle = span.start.midpoint(span.end);
+    let window = [MEMORY, 0, BUS_ADDRESS].into_iter();
+    let window: Vec<u32> = window.chain(span_cells(&(middle..span.end))).collect();
+    Node::at("pci", core::slice::from_ref(&(span.start..middle)))
+        .with("compatible", "pci-host-ecam-generic")
+        .with("device_type", "pci")
+        .bus(3, 2)
+        .with("linux,pci-domain", mailbox::DOMAIN)
+        .with("bus-range", [0u32, 0])
+        .with("ranges", window)
 }
 
 /// The highest place for a pool of `size` bytes that is clear of `taken`.

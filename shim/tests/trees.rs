@@ -4,7 +4,10 @@
 use dtoolkit::fdt::Fdt;
 use dtoolkit::model::{DeviceTree, DeviceTreeNode, DeviceTreeProperty};
 use dtoolkit::{Node, Property, ToPropertyValue};
+use krustvm_format::paravisor::Part;
+use krustvm_format::shim::Refusal;
 use krustvm_shim::devices::{self, Devices, Gic, Kind, Pci};
+use krustvm_shim::paravisor::Plan;
 use krustvm_shim::{Span, tree};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -45,6 +48,7 @@ fn written(devices: &Devices, pool: Span) -> Vec<u8> {
         command_line: b"mine",
         initrd,
         pool,
+        mailbox: None,
         rng_seed,
         kaslr_seed: 7,
     };
@@ -120,13 +124,100 @@ fn device_in_ram_too_small_or_past_the_address_space_is_refused_wherever_it_is_n
             (UART, "reg", &[][..]),
             (PCI, "reg", &[]),
             (PCI, "ranges", &[2 << 24, 0, 0]),
-            (GIC, "reg", &fine),
+            (GIC, "reg", &[0, 0x800_0000, 0, 0x1_0000]),
             (&format!("{GIC}/msi-controller@8080000"), "reg", &[]),
         ] {
             let result = rebuilt(|tree| set(tree, node, name, [before, &span].concat()));
             assert_eq!(result.is_some(), allowed, "{node} {name} {span:x?}");
         }
     }
+}
+
+#[test]
+fn devices_that_overlap_are_refused() {
+    let moved = |start: u32| rebuilt(|tree| set(tree, UART, "reg", [0, start, 0, 0x1000]));
+    // The distributor, the ITS, a redistributor, the clock, a virtio transport and a PCI window.
+    for start in [
+        0x800_f000,
+        0x809_0000,
+        0x8ff_f000,
+        0x901_0000,
+        0xa00_0000,
+        0x3eff_f000,
+    ] {
+        assert_eq!(moved(start), None, "{start:#x}");
+    }
+    assert!(moved(0x900_f000).is_some());
+}
+
+#[test]
+fn pci_windows_that_overlap_on_the_bus_are_refused() {
+    let with_second = |space: u32, bus: u32| {
+        let first = [2 << 24, 0, 0, 0, 0x1000_0000, 0, 0x1_0000];
+        let second = [space << 24, 0, bus, 0, 0x2000_0000, 0, 0x1_0000];
+        rebuilt(|tree| set(tree, PCI, "ranges", [first, second].concat()))
+    };
+    assert_eq!([with_second(2, 0xf000), with_second(3, 0)], [None, None]);
+    assert!(with_second(3, 0x1_0000).is_some() && with_second(1, 0).is_some());
+}
+
+#[test]
+fn paravisor_takes_the_end_of_the_highest_ram_that_has_room() {
+    const MIB: u64 = 1 << 20;
+    let ram = |size: u64| 1024 * MIB..(1024 + size) * MIB;
+    let place = |cpus, ram: &[Span], image_end: u64| {
+        let plan = Plan::new(
+            &virt(true, cpus),
+            ram,
+            &(1024 * MIB..(1024 + image_end) * MIB),
+        )?;
+        let left = plan.guests_ram();
+        assert!(left.iter().any(|ram| ram.end == plan.memory.start));
+        assert!(!left.iter().any(|ram| ram.contains(&(plan.memory.end - 1))));
+        Ok((plan.memory.start / MIB - 1024, plan.memory.end / MIB - 1024))
+    };
+    assert_eq!(place(1, &[ram(64)], 60), Ok((60, 64)));
+    assert_eq!(place(1, &[ram(64)], 61), Err(Refusal::Paravisor));
+    assert_eq!(place(1, &[ram(512)], 8), Ok((496, 512)));
+    assert_eq!(place(256, &[ram(8192)], 8), Ok((8124, 8192)));
+    let dimm = |size: u64| 2048 * MIB..(2048 + size) * MIB;
+    assert_eq!(place(1, &[ram(512), dimm(512)], 8), Ok((1504, 1536)));
+    assert_eq!(place(1, &[ram(512), dimm(2)], 8), Ok((496, 512)));
+}
+
+#[test]
+fn paravisor_stands_in_front_of_every_device_that_does_dma() {
+    let parts = |devices: &Devices| {
+        let regions = Plan::new(devices, &RAM, &(0..0))?.regions;
+        Ok(Vec::from_iter(
+            regions.iter().map(|it| (it.part, it.range.base)),
+        ))
+    };
+    let wanted = [
+        (Part::Redistributors, 0x80a_0000),
+        (Part::Its, 0x808_0000),
+        (Part::PciConfig, 0x40_1000_0000),
+        (Part::PciIo, 0x3eff_0000),
+        (Part::VirtioMmio, 0xa00_0000),
+        (Part::Mailbox, 0x100_0000),
+    ];
+    let wanted = wanted.map(|(part, base)| (part as u64, base));
+    assert_eq!(parts(&virt(true, 1)), Ok(wanted.to_vec()));
+    assert_eq!(parts(&virt(false, 1)), Ok(wanted[2..].to_vec()));
+
+    let mut crowded = virt(true, 1);
+    let transport = |at: u64| (Kind::Virtio, at..at + 0x200, [17, 1]);
+    let transports = (0xb00_0000..).step_by(0x200).map(transport);
+    crowded.simple.extend(transports.take(64));
+    assert_eq!(parts(&crowded), Err(Refusal::DeviceTree));
+}
+
+#[test]
+fn mailbox_keeps_clear_of_a_device_that_the_host_puts_in_its_place() {
+    let mut devices = virt(true, 1);
+    devices.simple[0].1 = 0x11f_f000..0x11f_f200;
+    let plan = Plan::new(&devices, &RAM, &(0..0)).unwrap();
+    assert_eq!(plan.mailbox, 0x120_0000..0x140_0000);
 }
 
 #[test]

@@ -31,8 +31,8 @@ def rcore_target(target: str) -> subprocess.CompletedProcess[str]:
 
 
 def command(*arguments: str) -> subprocess.CompletedProcess[str]:
-    """Runs cargo on the krustvm command's crate."""
-    with krustvm.crate() as (crate, env):
+    """Runs cargo on the krustvm command's crate. This does not wait for a paravisor to be built."""
+    with krustvm.crate(shim.alone()) as (crate, env):
         return _run(["cargo", *arguments], crate, env)
 
 

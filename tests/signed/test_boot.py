@@ -290,7 +290,7 @@ def test_initrd_of_1_gib_is_checked_to_its_last_byte(owner, kernel, tmp_path):
         file.seek(1024 * MIB)
         file.write(busybox.guest_initrd({}))
     image = owner.build(kernel.image, "--initrd", initrd, name=tmp_path / "big.img")
-    last = SHIM + shim.binary().stat().st_size + initrd.stat().st_size - 1
+    last = SHIM + shim.alone().stat().st_size + initrd.stat().st_size - 1
     drive = ["-drive", f"file={image},format=raw,if=virtio"]
     with boot(memory="6G", qemu=drive) as host:
         sh(host, "cp /dev/vda /tmp/big.img; ln -s /tmp/big.img guest.img")

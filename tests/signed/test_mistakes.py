@@ -70,6 +70,8 @@ def test_image_needs_a_name_that_can_be_seen_whole(laptop: Owner) -> None:
         (f"krustvm.owner={OWNER[:-4]}", "bad krustvm.owner"),
         ("a -- krustvm.owner", "bad krustvm.owner"),
         ("krustvm.disk=vdb", "bad krustvm.disk"),
+        (f"krustvm.root={'a' * 63}", "bad krustvm.root"),
+        (f"krustvm.root={'g' * 64}", "bad krustvm.root"),
         ("krustvm.min_version=", "bad krustvm.min_version"),
         ("krustvm.dma_protected=no", "bad krustvm.dma_protected"),
         ("krustvm.dma-protected", "unknown setting krustvm.dma-protected"),
@@ -81,6 +83,7 @@ def test_mistake_in_the_command_line_is_named(laptop: Owner, line: str, message:
 
 def test_good_command_line_is_signed_as_it_is(laptop: Owner) -> None:
     settings = f"krustvm.owner={OWNER} krustvm.disk=/dev/vdb krustvm.min_version=1"
+    settings += f" krustvm.root={'0aF9' * 16}"
     line = f'{settings}  krustvm.dma_protected a="b c" -- echo é \'"\''
     assert laptop.inspect(laptop.build("Image", "--append", line))["command_line"] == line
 
@@ -166,7 +169,9 @@ def test_kernel_with_an_efi_stub_must_have_all_of_its_sections(laptop: Owner) ->
     [
         ("Image", 'calls = ["share", "report"]', 'add "grant" to calls'),
         ("Image", 'max_granted = "64K"', "raise max_granted"),
-        ("unpatched", 'calls = ["grant"]', 'add "share" to calls'),
+        ("unpatched", 'calls = ["report"]', 'add "grant" to calls'),
+        ("unpatched", 'max_granted = "4M"', 'raise max_granted to "8M"'),
+        ("unpatched", 'calls = ["grant"]\ndma_pool = 0', 'add "share" to calls'),
         ("unpatched", "dma_pool = 0", "leave out dma_pool"),
     ],
 )

@@ -33,7 +33,9 @@ def test_linux_6_12_does_io_through_its_restricted_pool(kernel, tmp_path, signed
     if signed:
         # Its shim adds the pool.
         tools = {"/bin/blockcheck": c_program(PROGRAMS / "blockcheck.c")}
-        files["/Image"] = Owner(tmp_path).linux(plain.image, files=tools)
+        owner = Owner(tmp_path)
+        policy = ("--policy", owner.write("policy", 'dma_pool = "16M"'))
+        files["/Image"] = owner.linux(plain.image, *policy, files=tools)
     flags = "iommu_platform=on,disable-legacy=on"
     args = [
         *(() if signed else ("-dtb", "/lab/guest.dtb")),

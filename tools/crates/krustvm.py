@@ -8,20 +8,20 @@ from pathlib import Path
 
 from tools.common import CROSS_COMPILE, apt, cache, rust, say, sync
 from tools.common.process import output
-from tools.crates import shim, workspace
+from tools.crates import paravisor, shim, workspace
 
 _TARGET = "aarch64-unknown-linux-gnu"
 
 
 def files() -> dict[str, sync.Content]:
-    """Lists what the command is built from. It carries the shim."""
-    return workspace.files("shim", "tools/krustvm")
+    """Lists what the command is built from. It carries the shim and the paravisor."""
+    return workspace.files("shim", "tools/krustvm") | paravisor.files()
 
 
 @contextmanager
-def crate() -> Iterator[tuple[Path, dict[str, str]]]:
+def crate(its_shim: Path | None = None) -> Iterator[tuple[Path, dict[str, str]]]:
     """Gives the cache's copy of tools/krustvm, and the environment for cargo there."""
-    built_shim = str(shim.binary())
+    built_shim = str(its_shim or shim.binary())
     with workspace.locked_copy() as copy:
         env = rust.cargo_environment(CARGO_TARGET_DIR=f"{copy}/target", KRUSTVM_SHIM=built_shim)
         yield copy / "source/tools/krustvm", env

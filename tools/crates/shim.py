@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tools.common import Error, cache, rust, say, sync
 from tools.common.process import output
-from tools.crates import workspace
+from tools.crates import paravisor, workspace
 
 # Two instructions, without the register that they write.
 _READ_ISAR0 = 0xD538_0600
@@ -22,14 +22,27 @@ def make_command(copy: Path, target: str) -> list[str]:
 
 
 def binary() -> Path:
+    """The shim as the command carries it, with the paravisor."""
+    return _build("shim", paravisor.binary())
+
+
+def alone() -> Path:
+    """A shim with no paravisor, which is quicker to build."""
+    return _build("alone", None)
+
+
+def _build(target: str, its_paravisor: Path | None) -> Path:
     def make(folder: Path) -> None:
         say("Building the shim")
         with workspace.locked_copy() as copy:
-            output(*make_command(copy, "shim"))
-            shutil.copy(copy / "shim.bin", folder)
+            output(*make_command(copy, target), f"PARAVISOR={its_paravisor or ''}")
+            shutil.copy(copy / f"{target}.bin", folder)
 
-    key = cache.digest(sync.content_digest(workspace.files("shim")), str(rust.toolchain()))
-    return cache.made_once("programs/shim", key, make) / "shim.bin"
+    source = sync.content_digest(workspace.files("shim"))
+    carried = its_paravisor.read_bytes() if its_paravisor else b""
+    key = cache.digest(source, carried, str(rust.toolchain()))
+    product = "programs/shim" if its_paravisor else "programs/shim-alone"
+    return cache.made_once(product, key, make) / f"{target}.bin"
 
 
 def without_sha2() -> bytes:

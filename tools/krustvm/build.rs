@@ -17,7 +17,13 @@ fn main() -> Result<(), Box<dyn Error>> {
         println!("cargo::rerun-if-changed={}", shim.display());
         return Ok(fs::write(embedded, fs::read(shim)?)?);
     }
-    for input in ["Cargo.lock", "Cargo.toml", "format", "shim"] {
+    let paravisors = [
+        "Makefile.rcore",
+        "bindings",
+        "paravisor",
+        "rcore/Cargo.lock",
+    ];
+    for input in [["Cargo.lock", "Cargo.toml", "format", "shim"], paravisors].concat() {
         println!("cargo::rerun-if-changed=../../{input}");
     }
     let reason = match Command::new("make")

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from tools.common import CHECKOUT, Error, cache, rust, say, sync
 from tools.common.process import output
+from tools.crates import paravisor
 from tools.linux import kbuild, kconfig, source, tree
 
 CONFIGS = CHECKOUT / "linux/configs"
@@ -132,6 +133,8 @@ def build(spec: Spec) -> Kernel:
             configured.write_text(keys.config)
 
         _compile(kernel, spec.modules)
+        if kernel.config().get("KRUSTVM") == "y":
+            paravisor.offer(kernel.tree / tree.KRUSTVM_DIR, kernel.build / tree.KRUSTVM_DIR)
         built.write_text(keys.build)
         return kernel
 

@@ -19,6 +19,15 @@
 #define KRUSTVM_IMAGE_END_MARK_BYTES	8
 #define KRUSTVM_IMAGE_NAME_BYTES	64
 
+/* The start of a shim that has this mark. Any pages after its own code are a paravisor. */
+#define KRUSTVM_SHIM_MARK		0x704d564b /* "KVMp" */
+
+struct krustvm_shim_header {
+	__u32 code;
+	__u32 mark;
+	__u64 own_size;
+};
+
 /* Little-endian. It starts with an arm64 Image header. */
 struct krustvm_manifest {
 	__u32 code[2];

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 /*
- * The interface between the paravisor and the adaptor, which loads it and logs its
- * notes. They are built together, so this may change with any release.
+ * The interface between the paravisor, its loader and the adaptor, which logs its notes.
+ * The loader is the adaptor or a signed image's shim. Each is built together with its
+ * paravisor, so the header may change with any release. The notes may not.
  */
 #ifndef __KRUSTVM_PARAVISOR_H
 #define __KRUSTVM_PARAVISOR_H
@@ -26,6 +27,8 @@ enum krustvm_part {
 	KRUSTVM_PART_FW_CFG,
 	KRUSTVM_PART_FLASH,
 	KRUSTVM_PART_DIMMS,
+	/* The paravisor itself is this device. Only a shim lists it. */
+	KRUSTVM_PART_MAILBOX,
 };
 
 struct krustvm_region {
@@ -41,6 +44,8 @@ struct krustvm_paravisor_header {
 	__u64 code;
 	/* Of the paravisor's memory. */
 	__u64 size;
+	/* The most bytes of that memory that it may grant. */
+	__u64 max_pool;
 	/* Where the guest starts. Its x0 is the one that the paravisor starts with. */
 	__u64 guest_pc;
 	__u64 nr_vcpus;
@@ -50,31 +55,34 @@ struct krustvm_paravisor_header {
 	struct krustvm_region regions[KRUSTVM_MAX_REGIONS];
 };
 
-/* The first word of a note. The comments give the second. */
+/*
+ * The first word of a note. The comments give the second. A signed image keeps its
+ * paravisor through every upgrade of the host, so a number never changes its meaning.
+ */
 enum krustvm_note {
 	/* The guest grants for itself, and the paravisor has stepped aside. */
-	KRUSTVM_NOTE_RETIRED,
+	KRUSTVM_NOTE_RETIRED		= 0x000,
 	/* Its bus, device and function in bits 47 to 32, and then its device and vendor ids. */
-	KRUSTVM_NOTE_HIDDEN_PCI,
+	KRUSTVM_NOTE_HIDDEN_PCI		= 0x001,
 	/* The same. It is of a type that can be served, but its registers are not in order. */
-	KRUSTVM_NOTE_MALFORMED_PCI,
+	KRUSTVM_NOTE_MALFORMED_PCI	= 0x002,
 	/* The address of its registers in bits 63 to 16, and then its virtio type. */
-	KRUSTVM_NOTE_HIDDEN_MMIO,
+	KRUSTVM_NOTE_HIDDEN_MMIO	= 0x003,
 	/* The address of a DIMM that is not part of the RAM. */
-	KRUSTVM_NOTE_HIDDEN_DIMM,
+	KRUSTVM_NOTE_HIDDEN_DIMM	= 0x004,
 	/* The guest has tried to write to a file of fw_cfg. */
-	KRUSTVM_NOTE_FW_CFG_WRITE,
+	KRUSTVM_NOTE_FW_CFG_WRITE	= 0x005,
 	/* A driver has broken a queue's rules. Its virtio type in bits 31 to 16, then its index. */
-	KRUSTVM_NOTE_BAD_DRIVER,
+	KRUSTVM_NOTE_BAD_DRIVER		= 0x006,
 	/* A disk's request was too large for the pool. It names a queue likewise. */
-	KRUSTVM_NOTE_REQUEST_FAILED,
+	KRUSTVM_NOTE_REQUEST_FAILED	= 0x007,
 
-	/* After any of these, the vCPU does not go on. The first two name a queue as above. */
-	KRUSTVM_NOTE_BAD_DEVICE,
-	KRUSTVM_NOTE_REQUEST_TOO_LARGE,
-	KRUSTVM_NOTE_NO_MEMORY,
+	/* From here on, the vCPU stops after each. The first two name a queue as above. */
+	KRUSTVM_NOTE_BAD_DEVICE		= 0x100,
+	KRUSTVM_NOTE_REQUEST_TOO_LARGE	= 0x101,
+	KRUSTVM_NOTE_NO_MEMORY		= 0x102,
 	/* The line of a panic, or 0 for an exception. */
-	KRUSTVM_NOTE_BUG,
+	KRUSTVM_NOTE_BUG		= 0x103,
 };
 
 #endif /* __KRUSTVM_PARAVISOR_H */

@@ -3,7 +3,7 @@
 
 use core::arch::asm;
 
-use krustvm_paravisor::{PAGE_SIZE, Rights, Span, Stop, abi};
+use krustvm_paravisor::{PAGE_SIZE, Page, Rights, Span, Stop, abi};
 
 /// Gives x0 to x2.
 fn call(function: u64, arguments: [u64; 3]) -> [u64; 3] {
@@ -68,6 +68,51 @@ pub fn granted_pages() -> u64 {
 pub fn guest_has_asked() -> bool {
     let [_, _, has_asked] = call(abi::HANDLER_GRANTED, [0; 3]);
     has_asked != 0
+}
+
+/// Turns x0 and x1 of a signed guest's call into the reason for a refusal.
+fn check(status: u64, reason: u64) -> Result<(), u32> {
+    const NOT_SUPPORTED: u64 = u64::MAX;
+    match status {
+        0 => Ok(()),
+        NOT_SUPPORTED => Err(abi::Error::NotSupported as u32),
+        _ => Err(reason as u32),
+    }
+}
+
+pub fn report(data: &[u8; 64], page: &mut Page) -> Result<usize, u32> {
+    let word = |index: usize| u64::from_le_bytes(data.as_chunks().0[index]);
+    let (status, reason, size): (u64, u64, u64);
+    // SAFETY: the call changes only x0 to x2 and the page, which is ours and may hold any bytes. With
+    // no stage 1, the page's address is its guest address.
+    unsafe {
+        asm!("hvc #0", inout("x0") abi::GUEST_REPORT => status,
+             inout("x1") page.0.as_mut_ptr() => reason, inout("x2") word(0) => size,
+             in("x3") word(1), in("x4") word(2), in("x5") word(3), in("x6") word(4),
+             in("x7") word(5), in("x8") word(6), in("x9") word(7), options(nostack));
+    }
+    check(status, reason).map(|()| size as usize)
+}
+
+pub fn sealing_key(version: u32, flags: u32, reply: &mut [u8; 40]) -> Result<(), u32> {
+    let (status, reason, its_version, is_for_confined_dma): (u64, u64, u64, u64);
+    let mut key = [0_u64; 4];
+    // SAFETY: the call changes only x0 to x7.
+    unsafe {
+        asm!("hvc #0", inout("x0") abi::GUEST_SEALING_KEY => status,
+             inout("x1") u64::from(version) => reason, inout("x2") u64::from(flags) => key[0],
+             out("x3") key[1], out("x4") key[2], out("x5") key[3], out("x6") its_version,
+             out("x7") is_for_confined_dma, options(nomem, nostack));
+    }
+    check(status, reason)?;
+    // Word by word, so that the key passes from the registers to the reply, and leaves no copy.
+    let words = reply.as_chunks_mut().0;
+    words[0] = key[0].to_le_bytes();
+    words[1] = key[1].to_le_bytes();
+    words[2] = key[2].to_le_bytes();
+    words[3] = key[3].to_le_bytes();
+    words[4] = (its_version | is_for_confined_dma << 32).to_le_bytes();
+    Ok(())
 }
 
 pub fn note(note: abi::Note, detail: u64) {

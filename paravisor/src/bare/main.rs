@@ -73,14 +73,15 @@ extern "C" fn start(header: &'static ParavisorHeader) {
         heap::init(heap..pool);
         Vm::new(base..pool)
     };
-    PARAVISOR.call_once(|| Paravisor::new(vm, Board::new(header, base), pool..end));
+    let pool = pool..end.min(pool.saturating_add(header.max_pool));
+    PARAVISOR.call_once(|| Paravisor::new(vm, Board::new(header, base), pool));
 }
 
 /// Serves each later event.
 extern "C" fn serve(event: u64, address: u64, size: u64, data: u64) -> Answer {
     let paravisor = PARAVISOR.get().expect("the first event has set it up");
     let outcome = match event {
-        _ if paravisor.has_retired() => Ok(Verdict::Pass),
+        abi::EVENT_POLL if paravisor.has_retired() => Ok(Verdict::Pass),
         abi::EVENT_POLL => paravisor.poll().map(|()| Verdict::Pass),
         _ => paravisor.access(Access {
             address,
@@ -88,7 +89,7 @@ extern "C" fn serve(event: u64, address: u64, size: u64, data: u64) -> Answer {
             data: (event == abi::EVENT_WRITE).then_some(data),
         }),
     };
-    let retire = if paravisor.has_retired() {
+    let retire = if paravisor.is_finished() {
         abi::RETURN_RETIRE
     } else {
         0

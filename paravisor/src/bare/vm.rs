@@ -7,7 +7,7 @@
 
 use core::arch::asm;
 
-use krustvm_paravisor::{Machine, Rights, Span, abi};
+use krustvm_paravisor::{Machine, Page, Rights, Span, abi};
 
 use crate::calls;
 
@@ -135,6 +135,14 @@ impl Machine for Vm {
 
     fn set_window(&self, index: usize, pages: Span) -> bool {
         calls::set_window(index, pages)
+    }
+
+    fn report(&self, data: &[u8; 64], page: &mut Page) -> Result<usize, u32> {
+        calls::report(data, page)
+    }
+
+    fn sealing_key(&self, version: u32, flags: u32, reply: &mut [u8; 40]) -> Result<(), u32> {
+        calls::sealing_key(version, flags, reply)
     }
 
     fn note(&self, note: abi::Note, detail: u64) {

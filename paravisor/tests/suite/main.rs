@@ -19,6 +19,8 @@ mod fuzz_room;
 mod fw_cfg;
 mod gic;
 mod lying_devices;
+mod mailbox;
+mod notes;
 mod notifications;
 mod oracle;
 mod resets;

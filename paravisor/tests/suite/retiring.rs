@@ -17,7 +17,7 @@ fn a_guest_that_grants_gets_the_hosts_devices_as_they_are() {
     assert_eq!(rig.read(gpu.address, 4), virtio_id(Transport::Pci, GPU));
     rig.write(PROPBASER, 8, page);
     assert_eq!(rig.host().gic.read(PROPBASER), page);
-    assert!(rig.paravisor.has_retired());
+    assert!(rig.paravisor.has_retired() && rig.paravisor.is_finished());
     assert_eq!(rig.notes(), [(Note::Retired, 0)]);
 }
 

@@ -3,6 +3,9 @@
  * Decides whether a guest gets a paravisor, and puts that at the end of its RAM. QEMU
  * reaches no other memory, so the pool has to lie there. The guest learns of its RAM
  * from the device tree, which is made to end where the paravisor begins.
+ *
+ * A signed image's shim does all that itself, by the same rule. For such a guest this
+ * only foresees what the shim will do.
  */
 
 #include <linux/libfdt.h>
@@ -14,6 +17,7 @@
 
 #include "common/refusal.h"
 #include "paravisor/paravisor.h"
+#include "signed/signed.h"
 
 /* The paravisor takes this part of the RAM, within these limits. */
 #define RAM_DIVISOR	32
@@ -122,21 +126,27 @@ static bool is_used_above(const struct loaded *loaded, gpa_t base)
 	       initrd_end(loaded->tree) > base || reserves_above(loaded->tree, base);
 }
 
+/* In whole huge pages, which the pool's grants then do not split for the guest. */
+static u64 wanted_bytes(struct krustvm_guest *guest, const struct krustvm_paravisor *paravisor)
+{
+	u64 stacks = paravisor->header.nr_vcpus * KRUSTVM_PARAVISOR_STACK_BYTES;
+	u64 size = clamp_t(u64, PFN_PHYS(guest->ram_pages) / RAM_DIVISOR, MIN_BYTES, MAX_BYTES);
+
+	return ALIGN_DOWN(size, SZ_2M) + ALIGN_DOWN(stacks, SZ_2M);
+}
+
 /* Returns false if there is no room. */
 static bool place(struct krustvm_guest *guest, const struct loaded *loaded,
 		  struct krustvm_paravisor *paravisor)
 {
-	u64 stacks = paravisor->header.nr_vcpus * KRUSTVM_PARAVISOR_STACK_BYTES;
-	u64 size = clamp_t(u64, PFN_PHYS(guest->ram_pages) / RAM_DIVISOR, MIN_BYTES, MAX_BYTES);
 	const __be32 *reg = find_last_ram(loaded->tree);
+	u64 size = wanted_bytes(guest, paravisor);
 	u64 start, length;
 
 	if (!reg)
 		return false;
 	start = krustvm_tree_u64(reg);
 	length = krustvm_tree_u64(reg + 2);
-	/* In whole huge pages, which the pool's grants then do not split for the guest. */
-	size = ALIGN_DOWN(size, SZ_2M) + ALIGN_DOWN(stacks, SZ_2M);
 	if (length < 2 * size || !krustvm_is_ram(guest, start, length))
 		return false;
 
@@ -154,6 +164,7 @@ static void describe_vm(struct krustvm_guest *guest, struct kvm_vcpu *boot,
 	unsigned long i;
 
 	memcpy(&header->code, krustvm_paravisor_image, sizeof(header->code));
+	header->max_pool = U64_MAX;
 	header->guest_pc = *vcpu_pc(boot);
 	kvm_for_each_vcpu(i, vcpu, guest->kvm)
 		header->nr_vcpus = max_t(u64, header->nr_vcpus, vcpu->vcpu_id + 1);
@@ -232,4 +243,48 @@ int krustvm_load_paravisor(struct krustvm_guest *guest)
 			    sizeof(paravisor->ram_size)))
 		return -ENOMEM;
 	return 0;
+}
+
+/* Prepares to poll for a signed image's paravisor, if it has one. This changes no RAM. */
+int krustvm_expect_paravisor(struct krustvm_guest *guest, struct kvm_vcpu *boot)
+{
+	struct loaded loaded = { .tree_at = guest->image.tree };
+	struct krustvm_paravisor_header *header;
+	int ret;
+
+	if (!krustvm_carries_paravisor(guest))
+		return 0;
+	guest->paravisor = kzalloc(sizeof(*guest->paravisor), GFP_KERNEL_ACCOUNT);
+	if (!guest->paravisor)
+		return -ENOMEM;
+	header = &guest->paravisor->header;
+	describe_vm(guest, boot, header);
+
+	/* The regions only make polls come sooner, and the shim judges the tree. */
+	ret = copy_tree(guest, &loaded);
+	if (loaded.tree && !krustvm_list_regions(loaded.tree, header))
+		header->nr_regions = 0;
+	kvfree(loaded.tree);
+	return ret;
+}
+
+/* Foresees the shim's refusal of a VM in which no range of RAM ends with enough room. */
+int krustvm_check_paravisor_room(struct krustvm_guest *guest, gpa_t image_end)
+{
+	const struct krustvm_ram *ram;
+	u64 size;
+
+	if (!guest->paravisor)
+		return 0;
+	size = wanted_bytes(guest, guest->paravisor);
+	for (ram = guest->ram; ram < guest->ram + guest->nr_ranges; ram++) {
+		gpa_t end = gfn_to_gpa(ram->base + ram->npages);
+
+		if (PFN_PHYS(ram->npages) >= 2 * size &&
+		    (image_end <= ALIGN_DOWN(end - size, SZ_2M) || end <= guest->image.start))
+			return 0;
+	}
+	krustvm_vmm_err("the host refused a signed image: its paravisor needs the last %llu MiB of RAM, and the image reaches into them; raise -m",
+			size / SZ_1M);
+	return -EKEYREJECTED;
 }

@@ -2,6 +2,7 @@
 /*
  * Puts the paravisor's notes into words. It has no console, so each is two numbers.
  * They come from inside the VM, so a guest that has taken its paravisor over chooses them.
+ * A signed image's paravisor may also be newer than this kernel.
  */
 
 #include <linux/pci.h>
@@ -48,6 +49,9 @@ static void report(int vm, u64 note, u64 detail)
 		krustvm_vmm_err("VM %d: the guest's driver has broken queue %u of a virtio device of type %u; the guest must reset that device",
 				vm, (u16)detail, (u16)(detail >> 16));
 		break;
+	default:
+		krustvm_vmm_err("VM %d: its paravisor has sent the unknown note 0x%llx (0x%llx); upgrade this host's kernel to read it",
+				vm, note, detail);
 	}
 }
 
@@ -66,9 +70,13 @@ static int report_stop(int vm, u64 note, u64 detail)
 		krustvm_vmm_err("VM %d has stopped: its paravisor has no room for so many queues; give the VM more RAM, or fewer queues",
 				vm);
 		break;
-	default:
+	case KRUSTVM_NOTE_BUG:
 		krustvm_vmm_err("VM %d has stopped at a bug in its paravisor (line %llu); reset the VM",
 				vm, detail);
+		break;
+	default:
+		krustvm_vmm_err("VM %d has stopped with its paravisor's unknown note 0x%llx (0x%llx); upgrade this host's kernel to read it",
+				vm, note, detail);
 	}
 	return -EIO;
 }

@@ -2,7 +2,8 @@
 /*
  * The paravisor, which does the I/O of a guest that knows nothing of KrustVM. It runs
  * inside the VM. This part loads it beside an unsigned guest, whose start the host
- * chooses anyway, tells it when to look at its devices, and logs what it has to say.
+ * chooses anyway. A signed image brings its own, which its shim loads. This part tells
+ * either when to look at its devices, and logs what it has to say.
  */
 #ifndef __KRUSTVM_PARAVISOR_PARAVISOR_H
 #define __KRUSTVM_PARAVISOR_PARAVISOR_H
@@ -11,7 +12,7 @@
 
 #include "guest/guest.h"
 
-/* The plan for one launch. */
+/* The plan for one launch. Of a signed guest's, only the header's regions and vCPUs count. */
 struct krustvm_paravisor {
 	gpa_t base;
 	/* Where the device tree has the size of the RAM that ends there, and its new value. */
@@ -32,6 +33,8 @@ bool krustvm_may_be_doorbell(const struct krustvm_paravisor_header *header, gpa_
 /* load.c. The caller holds the VM's lock and kvm->srcu. */
 int krustvm_plan_paravisor(struct krustvm_guest *guest, struct kvm_vcpu *boot);
 int krustvm_load_paravisor(struct krustvm_guest *guest);
+int krustvm_expect_paravisor(struct krustvm_guest *guest, struct kvm_vcpu *boot);
+int krustvm_check_paravisor_room(struct krustvm_guest *guest, gpa_t image_end);
 
 /* poll.c */
 void krustvm_start_polls(struct kvm_vcpu *vcpu);

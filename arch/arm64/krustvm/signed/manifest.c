@@ -17,6 +17,18 @@ void krustvm_read_manifest(struct krustvm_guest *guest, struct krustvm_manifest 
 		memset(manifest, 0, sizeof(*manifest));
 }
 
+/* Call this before the guest's pages are loaded. */
+bool krustvm_carries_paravisor(struct krustvm_guest *guest)
+{
+	struct krustvm_manifest manifest;
+	struct krustvm_shim_header shim;
+
+	krustvm_read_manifest(guest, &manifest);
+	if (kvm_read_guest(guest->kvm, guest->image.start + PAGE_SIZE, &shim, sizeof(shim)))
+		return false;
+	return shim.mark == KRUSTVM_SHIM_MARK && shim.own_size < manifest.shim_size;
+}
+
 static int measure(struct krustvm_guest *guest, const struct krustvm_manifest *manifest)
 {
 	gpa_t start = guest->image.start;

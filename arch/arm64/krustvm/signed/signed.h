@@ -19,6 +19,7 @@ int krustvm_hash_ram(struct kvm *kvm, const struct krustvm_range *parts, unsigne
 
 /* manifest.c */
 void krustvm_read_manifest(struct krustvm_guest *guest, struct krustvm_manifest *manifest);
+bool krustvm_carries_paravisor(struct krustvm_guest *guest);
 int krustvm_identify(struct krustvm_guest *guest);
 
 /* verify.c */

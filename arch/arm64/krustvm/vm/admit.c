@@ -38,7 +38,10 @@ static int admit_protected(struct krustvm_guest *guest, struct kvm_vcpu *boot)
 		krustvm_vmm_err("this host starts only signed images; see krustvm image --help");
 		return -EKEYREJECTED;
 	}
-	ret = guest->is_signed ? 0 : krustvm_plan_paravisor(guest, boot);
+	if (guest->is_signed)
+		ret = krustvm_expect_paravisor(guest, boot);
+	else
+		ret = krustvm_plan_paravisor(guest, boot);
 	if (ret)
 		return ret;
 	cost = guest->ram_pages + guest->copied_pages + guest->firmware.npages;

@@ -15,17 +15,19 @@
 /* Gives a protected guest what the VMM has loaded, and ends the host's say over it. */
 static int start(struct krustvm_guest *guest, struct kvm_vcpu *boot)
 {
-	unsigned long pc = guest->paravisor ? guest->paravisor->base : *vcpu_pc(boot);
 	struct kvm_memory_slot *slot = NULL;
+	unsigned long pc = *vcpu_pc(boot);
 	int ret;
 
 	ret = guest->firmware.npages ? krustvm_load_firmware(guest) : 0;
 	if (ret)
 		return ret;
-	if (guest->is_signed)
+	if (guest->is_signed) {
 		ret = krustvm_identify(guest);
-	else if (guest->paravisor)
+	} else if (guest->paravisor) {
 		ret = krustvm_load_paravisor(guest);
+		pc = guest->paravisor->base;
+	}
 	if (ret)
 		return ret;
 	while ((slot = krustvm_next_ram_slot(guest->kvm, slot))) {

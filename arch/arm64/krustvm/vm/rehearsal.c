@@ -10,6 +10,7 @@
  */
 
 #include "common/refusal.h"
+#include "paravisor/paravisor.h"
 #include "signed/signed.h"
 #include "vm/vm.h"
 
@@ -52,6 +53,7 @@ static int check_image(struct krustvm_guest *guest, struct list_head *copies)
 	       load_head(guest, &manifest, copies) ?:
 	       krustvm_verify(guest) ?:
 	       krustvm_check_placement(guest, &manifest) ?:
+	       krustvm_check_paravisor_room(guest, guest->image.start + manifest.memory_size) ?:
 	       krustvm_check_payload(guest, &manifest);
 }
 

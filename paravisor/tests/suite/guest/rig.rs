@@ -44,7 +44,8 @@ pub fn config_of(bus: u64, function: usize) -> u64 {
     PCI_CONFIG.start + (bus << 20) + ((function as u64) << 15)
 }
 
-fn board() -> Board {
+/// `own_devices` are the regions that only a shim lists.
+fn header(own_devices: &[(Part, Span)]) -> abi::ParavisorHeader {
     let range = |span: Span| abi::Range {
         base: span.start,
         size: span.end - span.start,
@@ -57,6 +58,7 @@ fn board() -> Board {
         (Part::Its, ITS),
         (Part::FwCfg, FW_CFG),
     ];
+    regions.extend_from_slice(own_devices);
     regions.extend(FLASH.map(|bank| (Part::Flash, bank)));
     let transports = MMIO.step_by(MMIO_BYTES as usize);
     regions.extend(transports.map(|base| (Part::VirtioMmio, base..base + MMIO_BYTES)));
@@ -75,7 +77,7 @@ fn board() -> Board {
             range: range(span),
         };
     }
-    Board::new(&header, OWN.start)
+    header
 }
 
 impl Rig {
@@ -84,8 +86,17 @@ impl Rig {
     }
 
     pub fn with_pool(size: u64) -> Self {
+        Self::with_header(&header(&[]), size)
+    }
+
+    pub fn signed() -> Self {
+        Self::with_header(&header(&[(Part::Mailbox, MAILBOX)]), SMALLEST_POOL)
+    }
+
+    fn with_header(header: &abi::ParavisorHeader, pool_size: u64) -> Self {
+        let board = Board::new(header, OWN.start);
         Self {
-            paravisor: Paravisor::new(Vm::new(), board(), POOL..POOL + size),
+            paravisor: Paravisor::new(Vm::new(), board, POOL..POOL + pool_size),
             may_stop: Cell::new(false),
             stop: Cell::new(None),
             next_ram: Cell::new(RAM.start + PAGE),

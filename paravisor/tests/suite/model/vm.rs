@@ -3,8 +3,8 @@
 
 use std::cell::{Cell, RefCell};
 
-use krustvm_paravisor::abi::{GRANT_BYTES, MAX_WINDOWS, Note};
-use krustvm_paravisor::{Machine, Rights, Span};
+use krustvm_paravisor::abi::{Error, GRANT_BYTES, MAX_WINDOWS, Note};
+use krustvm_paravisor::{Machine, Page, Rights, Span};
 
 use super::heap;
 use super::host::Host;
@@ -16,6 +16,9 @@ use crate::random::Random;
 
 /// An event that takes more calls than this is taken to be endless.
 const MAX_CALLS: u64 = 20_000_000;
+
+/// Of the image. Rcore gives no later version's sealing key.
+pub const VERSION: u32 = 3;
 
 /// A host that changes one in so many of the values that it controls.
 pub struct Liar {
@@ -39,6 +42,10 @@ pub struct Vm {
     pub max_granted: Cell<u64>,
     /// Whether the guest has called `INFO`.
     pub has_asked: Cell<bool>,
+    /// The bytes of Rcore's reports.
+    pub report_size: Cell<usize>,
+    /// How many accesses have reached the host.
+    pub exits: Cell<u64>,
     /// Since the event began.
     pub calls: Cell<u64>,
     windows: RefCell<[Span; MAX_WINDOWS]>,
@@ -56,6 +63,8 @@ impl Vm {
             relinquished: RefCell::default(),
             max_granted: Cell::new(u64::MAX),
             has_asked: Cell::new(false),
+            report_size: Cell::new(1700),
+            exits: Cell::new(0),
             calls: Cell::new(0),
             windows: RefCell::default(),
         }
@@ -152,6 +161,7 @@ impl Vm {
     }
 
     fn check_register(&self, address: u64) {
+        self.exits.set(self.exits.get() + 1);
         self.count_call();
         assert!(!RAM.contains(&address), "{address:#x} is no register");
     }
@@ -293,6 +303,25 @@ impl Machine for Vm {
             windows[index] = pages;
         }
         is_allowed
+    }
+
+    /// The model's report repeats its data.
+    fn report(&self, data: &[u8; 64], page: &mut Page) -> Result<usize, u32> {
+        let report = &mut page.0[..self.report_size.get()];
+        for (to, from) in report.iter_mut().zip(data.iter().cycle()) {
+            *to = *from;
+        }
+        Ok(report.len())
+    }
+
+    /// The model's key ends with its arguments.
+    fn sealing_key(&self, version: u32, flags: u32, reply: &mut [u8; 40]) -> Result<(), u32> {
+        if version > VERSION {
+            return Err(Error::NewerImage as u32);
+        }
+        reply[..32].fill(b'k');
+        reply[32..].copy_from_slice([version, flags].map(u32::to_le_bytes).as_flattened());
+        Ok(())
     }
 
     fn note(&self, note: Note, detail: u64) {

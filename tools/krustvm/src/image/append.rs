@@ -87,13 +87,17 @@ fn check_setting(word: &str) -> Checked {
             "the middle word of an ssh-ed25519 public key",
         ),
         "krustvm.disk" => (value.starts_with('/'), "a device's path, such as /dev/vda"),
+        "krustvm.root" => (
+            value.len() == 64 && value.bytes().all(|byte| byte.is_ascii_hexdigit()),
+            "64 hex digits",
+        ),
         "krustvm.min_version" => (value.parse::<u32>().is_ok(), "a version's number"),
         "krustvm.dma_protected" | DEBUG_CONSOLE | "krustvm.debug-console" => {
             (is_switch, "no value, or 0 or 1")
         }
         _ => {
             return Err(format!(
-                "has the unknown setting {name}; after `krustvm.` a guest knows owner, disk, \
+                "has the unknown setting {name}; after `krustvm.` a guest knows owner, disk, root, \
                  min_version, dma_protected and debug_console"
             ));
         }

@@ -6,16 +6,17 @@ use std::io::{Error, Read, Result, Write};
 use std::path::Path;
 
 use ed25519_dalek::Signer;
-use krustvm_format::{self as format, Digest, Layout, Manifest, PAGE, Policy, Sizes, calls};
+use krustvm_format::paravisor::split_shim;
+use krustvm_format::{self as format, Digest, Layout, Manifest, PAGE, Policy, Sizes};
 use sha2::{Digest as _, Sha256};
 
+use super::io_path::{self, IoPath};
 use super::kernel::Kernel;
 use super::{append, initrd, measure, policy};
 use crate::files::{self, at};
 use crate::keys;
 
 const BUILT_IN_SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim.bin"));
-const DEFAULT_POOL: u64 = 16 << 20;
 
 pub struct Inputs<'a> {
     pub kernel: &'a Path,
@@ -41,9 +42,14 @@ pub fn build(inputs: &Inputs, output: &Path) -> Result<Digest> {
         .policy
         .map_or(Ok((Policy::OPEN, None)), policy::read)?;
     let kernel = Kernel::read(inputs.kernel)?;
-    if let Some(path) = inputs.policy {
-        policy::check_devices_can_work(&policy, pool, &kernel).map_err(at(path))?;
-    }
+    let (shim_alone, paravisor) = split_shim(&shim);
+    let io_path = io_path::choose(&policy, pool, &kernel, paravisor.is_some())
+        .map_err(at(inputs.policy.unwrap_or(inputs.kernel)))?;
+    // A shim starts a paravisor if it carries one.
+    let (shim, dma_pool) = match io_path {
+        IoPath::Direct { dma_pool } => (shim_alone, dma_pool),
+        IoPath::Paravisor => (&shim[..], 0),
+    };
     let line = append::command_line(inputs.append, &kernel, inputs.debug_console)?;
     let mut first = [0; PAGE];
     first[format::COMMAND_LINE].copy_from_slice(&command_line(&line)?);
@@ -67,21 +73,18 @@ pub fn build(inputs: &Inputs, output: &Path) -> Result<Digest> {
     sizes.initrd = initrd.len() as u64;
     let layout = layout(&sizes)?;
 
-    // The rest of what may be granted is for the interrupt controller's tables.
-    let usual_pool = DEFAULT_POOL.min((policy.max_granted / 2) & !(PAGE as u64 - 1));
-    let needs_pool = policy.calls & calls::SHARE != 0 && !kernel.has_driver();
     let manifest = Manifest {
         version: inputs.version,
         policy,
         sizes,
-        dma_pool: pool.unwrap_or(if needs_pool { usual_pool } else { 0 }),
+        dma_pool,
         signer: key.verifying_key().to_bytes(),
         initrd_digest: Sha256::digest(&initrd).into(),
         kernel_digest: Sha256::digest(&kernel.bytes).into(),
         name,
     };
     first[..Manifest::SIZE].copy_from_slice(&manifest.to_bytes().map_err(super::explain)?);
-    let measurement = measure(&first, &shim);
+    let measurement = measure(&first, shim);
     let signature = key.sign(&format::signed_message(&measurement));
     first[format::SIGNATURE..].copy_from_slice(&signature.to_bytes());
 
@@ -89,7 +92,7 @@ pub fn build(inputs: &Inputs, output: &Path) -> Result<Digest> {
     let mark = layout.file - format::END_MARK.len() as u64;
     let parts: [&[u8]; 7] = [
         &first,
-        &shim,
+        shim,
         &initrd,
         &zeros(layout.initrd.end, layout.kernel.start),
         &kernel.bytes,

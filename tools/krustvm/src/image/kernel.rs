@@ -62,7 +62,7 @@ impl Kernel {
         Err(Error::other(reason))
     }
 
-    /// Whether it has KrustVM's guest driver, which needs no DMA pool.
+    /// Whether it has KrustVM's guest driver, which needs no paravisor and no DMA pool.
     pub fn has_driver(&self) -> bool {
         contains(&self.bytes, DRIVER_PREFIX)
     }

@@ -5,6 +5,7 @@ mod append;
 mod build;
 mod compression;
 mod initrd;
+mod io_path;
 mod kernel;
 mod length;
 pub mod policy;
@@ -13,6 +14,7 @@ use std::io::{Error, Result};
 use std::path::Path;
 
 use ed25519_dalek::{Signature, VerifyingKey};
+use krustvm_format::paravisor::split_shim;
 use krustvm_format::shim::Refusal;
 use krustvm_format::{self as format, Digest, Layout, Manifest, PAGE};
 use serde_json::json;
@@ -26,6 +28,7 @@ pub struct Image {
     pub manifest: Manifest,
     pub measurement: Digest,
     command_line: Vec<u8>,
+    has_paravisor: bool,
     shows_log: bool,
     shim_digest: Digest,
     memory: u64,
@@ -83,11 +86,13 @@ impl Image {
         let command_line = format::until_nul(&first[format::COMMAND_LINE]).to_vec();
         let (shim_digest, memory) = (hash(shim), layout.scratch.end);
         let kernel = &file[layout.kernel.start as usize..layout.kernel.end as usize];
+        let has_paravisor = split_shim(shim).1.is_some();
         let shows_log = append::shows_log(&command_line, kernel);
         Ok(Self {
             manifest,
             measurement,
             command_line,
+            has_paravisor,
             shows_log,
             shim_digest,
             memory,
@@ -108,6 +113,7 @@ impl Image {
         ];
         fields.extend(policy::fields(&manifest.policy));
         fields.extend([
+            ("paravisor", json!(self.has_paravisor)),
             ("dma_pool", json!(manifest.dma_pool)),
             (
                 "command_line",

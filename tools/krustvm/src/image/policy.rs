@@ -8,7 +8,6 @@ use krustvm_format::{PAGE, Policy, calls};
 use serde_json::{Value as Json, json};
 use toml::{Table, Value};
 
-use super::kernel::Kernel;
 use crate::files::{self, at};
 
 const CALLS: [(&str, u32); 5] = [
@@ -18,9 +17,6 @@ const CALLS: [(&str, u32); 5] = [
     ("report", calls::REPORT),
     ("sealing-key", calls::SEALING_KEY),
 ];
-
-/// The interrupt controller's tables, a few rings and some buffers need about this much.
-const LEAST_FOR_DEVICES: u64 = 2 << 20;
 
 /// Gives the policy, and the size of the DMA pool if the file sets one.
 pub fn read(path: &Path) -> Result<(Policy, Option<u64>)> {
@@ -76,39 +72,6 @@ fn parse(text: &str) -> std::result::Result<(Policy, Option<u64>), String> {
         return Err("dma_pool needs \"share\" in calls".into());
     }
     Ok((policy, pool))
-}
-
-/// Refuses a policy under which no disk, network card or balloon works, unless it says so outright.
-pub fn check_devices_can_work(
-    policy: &Policy,
-    pool: Option<u64>,
-    kernel: &Kernel,
-) -> std::result::Result<(), String> {
-    if !kernel.is_linux() || policy.max_granted == 0 {
-        return Ok(());
-    }
-    let has_driver = kernel.has_driver();
-    let (name, call) = if has_driver {
-        ("grant", calls::GRANT)
-    } else {
-        ("share", calls::SHARE)
-    };
-    let cure = if policy.calls & call == 0 {
-        format!("add \"{name}\" to calls")
-    } else if policy.max_granted < LEAST_FOR_DEVICES {
-        format!(
-            "raise max_granted to \"{}M\" or more",
-            LEAST_FOR_DEVICES >> 20
-        )
-    } else if !has_driver && pool == Some(0) {
-        "leave out dma_pool".into()
-    } else {
-        return Ok(());
-    };
-    Err(format!(
-        "under it this kernel's disks, network and balloon cannot work; {cure}, \
-         or set max_granted = 0 for a guest without them"
-    ))
 }
 
 fn mask(list: &Value) -> Option<u32> {
