@@ -3,8 +3,9 @@
 
 use std::collections::BTreeSet;
 
-use coset::cbor::{Value, cbor};
-use ed25519_dalek::VerifyingKey;
+use coset::cbor::{self, Value, cbor};
+use coset::{CoseSign1, TaggedCborSerializable};
+use ed25519_dalek::{Signature, VerifyingKey};
 use sha2::{Digest as _, Sha256};
 
 use crate::rig::*;
@@ -18,8 +19,46 @@ const DBGSTAT: u64 = 263;
 const SWVERSION: u64 = 271;
 const OWN: [u64; 2] = [0, abi::SEAL_OWN_VERSION];
 
+/// The key that the host gets, in two halves, from `call`.
+pub fn public_key(rig: &Rig, call: u64) -> Result<VerifyingKey, Error> {
+    let half = |index| rig.call(call, &[index]);
+    let ([a, b, _], [c, d, _]) = (half(0)?, half(1)?);
+    let words = [a, b, c, d].map(u64::to_le_bytes);
+    Ok(words.as_flattened().try_into().unwrap())
+}
+
+/// The first report of `vm`, with the words 1 to 8 as its data.
+pub fn report(rig: &Rig, vm: Vm) -> CoseSign1 {
+    let call = hvc(&[abi::GUEST_REPORT, DATA, 1, 2, 3, 4, 5, 6, 7, 8]);
+    assert_eq!(rig.run(vm.vcpu(0), &call), fault(DATA));
+    rig.donate(vm, DATA, FRAME, PAGE).unwrap();
+    let x = rig.quietly(vm.vcpu(0), &call).registers.x;
+    verdict(&x).unwrap();
+    let words = (DATA..DATA + x[2])
+        .step_by(8)
+        .map(|at| rig.guest_read(vm.vcpu(0), at).unwrap());
+    let bytes: Vec<u8> = words
+        .flat_map(u64::to_le_bytes)
+        .take(x[2] as usize)
+        .collect();
+    CoseSign1::from_tagged_slice(&bytes).unwrap()
+}
+
+/// The payload of `token`, if `key` has signed it. It must be in CBOR's shortest form.
+pub fn verified_claims(token: &CoseSign1, key: &VerifyingKey) -> Option<Value> {
+    let check = |signature: &[u8], message: &[u8]| {
+        key.verify_strict(message, &Signature::from_slice(signature).unwrap())
+    };
+    token.verify_signature(&[], check).ok()?;
+    let (payload, mut shortest) = (token.payload.as_deref().unwrap(), vec![]);
+    let claims = cbor::from_reader(payload).unwrap();
+    cbor::into_writer(&claims, &mut shortest).unwrap();
+    assert_eq!(payload, shortest);
+    Some(claims)
+}
+
 fn platform_key(rig: &Rig) -> Result<VerifyingKey, Error> {
-    rig.public_key(abi::CALL_PLATFORM_KEY)
+    public_key(rig, abi::CALL_PLATFORM_KEY)
 }
 
 fn sealing_key(rig: &Rig, vm: Vm, [version, flags]: [u64; 2]) -> Result<Vec<u64>, Error> {
@@ -36,7 +75,7 @@ fn key_of(manifest: &Manifest, machine: impl FnOnce(&mut abi::Trust)) -> Vec<u64
 }
 
 fn claims(rig: &Rig, vm: Vm) -> Value {
-    verified_claims(&rig.report(vm), &platform_key(rig).unwrap()).unwrap()
+    verified_claims(&report(rig, vm), &platform_key(rig).unwrap()).unwrap()
 }
 
 fn registered_claim(rig: &Rig, vm: Vm, label: u64) -> Value {
@@ -60,7 +99,7 @@ fn report_is_an_entity_attestation_token_that_says_what_runs() {
         ..manifest()
     };
     let bytes = |bytes: &[u8]| Value::Bytes(bytes.into());
-    let machine = Sha256::digest(rig.public_key(abi::CALL_MACHINE_KEY).unwrap());
+    let machine = Sha256::digest(public_key(&rig, abi::CALL_MACHINE_KEY).unwrap());
     let expected = cbor!({
         10 => bytes([1, 2, 3, 4, 5, 6, 7, 8].map(u64::to_le_bytes).as_flattened()),
         256 => bytes(&[&[1], &machine[..]].concat()), 263 => 2,
@@ -283,7 +322,7 @@ fn unsigned_guest_and_machine_without_a_secret_get_neither_key_nor_report() {
     }
     assert_eq!(platform_key(&without), Err(Error::NoSecret));
     assert_eq!(
-        without.public_key(abi::CALL_MACHINE_KEY),
+        public_key(&without, abi::CALL_MACHINE_KEY),
         Err(Error::NoSecret)
     );
 }

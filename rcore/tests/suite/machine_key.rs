@@ -12,6 +12,7 @@ use hkdf::Hkdf;
 use sha2::digest::common::hazmat::SerializableState;
 use sha2::{Digest as _, Sha256};
 
+use crate::attestation::{public_key, report, verified_claims};
 use crate::rig::*;
 
 const SECRET: [u8; 32] = *b"the platform secret of this test";
@@ -25,11 +26,11 @@ fn booted(rcore: [u8; 32]) -> Rig {
 }
 
 fn machine_key(rig: &Rig) -> VerifyingKey {
-    rig.public_key(abi::CALL_MACHINE_KEY).unwrap()
+    public_key(rig, abi::CALL_MACHINE_KEY).unwrap()
 }
 
 fn platform_key(rig: &Rig) -> VerifyingKey {
-    rig.public_key(abi::CALL_PLATFORM_KEY).unwrap()
+    public_key(rig, abi::CALL_PLATFORM_KEY).unwrap()
 }
 
 fn derived(salt: &[u8], info: &[&[u8]]) -> SigningKey {
@@ -74,7 +75,7 @@ fn one_machine_key_certifies_each_rcores_own_key_and_digest() {
     let stranger = machine_key(&Rig::trusting(|_| ()));
     for rcore in [OLD, NEW] {
         let rig = booted(rcore);
-        let report = rig.report(rig.launch_signed(0, &manifest()));
+        let report = report(&rig, rig.launch_signed(0, &manifest()));
         let [(label, Value::Bytes(certificate))] = &report.protected.header.rest[..] else {
             panic!("the header has no certificate");
         };
@@ -101,7 +102,7 @@ fn one_machine_key_certifies_each_rcores_own_key_and_digest() {
 #[test]
 fn signatures_outlive_a_guest_that_overwrites_the_unprotected_header() {
     let rig = booted(OLD);
-    let mut report = rig.report(rig.launch_signed(0, &manifest()));
+    let mut report = report(&rig, rig.launch_signed(0, &manifest()));
     let header = report.protected.header.clone();
     assert!(report.unprotected.is_empty());
 

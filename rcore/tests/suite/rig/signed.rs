@@ -1,13 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only
 //! Signed images, and machines that have a secret.
 
-use coset::cbor::{self, Value};
-use coset::{CoseSign1, TaggedCborSerializable};
-use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
+use ed25519_dalek::{Signer, SigningKey};
 pub use krustvm::format::{self, Manifest, Policy, calls};
 use sha2::{Digest, Sha256};
 
-use super::{Board, DATA, Error, FRAME, GUEST_RAM, MIB, PAGE, Rig, Vm, abi, fault, hvc, verdict};
+use super::{Board, Error, FRAME, GUEST_RAM, MIB, PAGE, Rig, Vm, abi};
 
 /// Where a guest has its image, and the host's device tree.
 pub const IMAGE: u64 = GUEST_RAM + MIB;
@@ -72,19 +70,6 @@ pub fn head_with_line(manifest: &Manifest, line: &[u8]) -> Vec<u8> {
     with_signature(head, &signer(1))
 }
 
-/// The payload of `token`, if `key` has signed it. It must be in CBOR's shortest form.
-pub fn verified_claims(token: &CoseSign1, key: &VerifyingKey) -> Option<Value> {
-    let check = |signature: &[u8], message: &[u8]| {
-        key.verify_strict(message, &Signature::from_slice(signature).unwrap())
-    };
-    token.verify_signature(&[], check).ok()?;
-    let (payload, mut shortest) = (token.payload.as_deref().unwrap(), vec![]);
-    let claims = cbor::from_reader(payload).unwrap();
-    cbor::into_writer(&claims, &mut shortest).unwrap();
-    assert_eq!(payload, shortest);
-    Some(claims)
-}
-
 impl Rig {
     /// [`Board::small`] with a seed and a secret, as `change` leaves them.
     pub fn trusting(change: impl FnOnce(&mut abi::Trust)) -> Self {
@@ -100,31 +85,6 @@ impl Rig {
         };
         change(&mut info.trust);
         Self::boot(&board, &info).unwrap()
-    }
-
-    /// The key that the host gets, in two halves, from `call`.
-    pub fn public_key(&self, call: u64) -> Result<VerifyingKey, Error> {
-        let half = |index| self.call(call, &[index]);
-        let ([a, b, _], [c, d, _]) = (half(0)?, half(1)?);
-        let words = [a, b, c, d].map(u64::to_le_bytes);
-        Ok(words.as_flattened().try_into().unwrap())
-    }
-
-    /// The first report of `vm`, with the words 1 to 8 as its data.
-    pub fn report(&self, vm: Vm) -> CoseSign1 {
-        let call = hvc(&[abi::GUEST_REPORT, DATA, 1, 2, 3, 4, 5, 6, 7, 8]);
-        assert_eq!(self.run(vm.vcpu(0), &call), fault(DATA));
-        self.donate(vm, DATA, FRAME, PAGE).unwrap();
-        let x = self.quietly(vm.vcpu(0), &call).registers.x;
-        verdict(&x).unwrap();
-        let words = (DATA..DATA + x[2])
-            .step_by(8)
-            .map(|at| self.guest_read(vm.vcpu(0), at).unwrap());
-        let bytes: Vec<u8> = words
-            .flat_map(u64::to_le_bytes)
-            .take(x[2] as usize)
-            .collect();
-        CoseSign1::from_tagged_slice(&bytes).unwrap()
     }
 
     /// Builds a VM that has `head` at [`IMAGE`], in frames that depend on its slot.
