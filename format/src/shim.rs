@@ -19,4 +19,5 @@ pub enum Refusal {
     Pool,
     Bug,
     Paravisor,
+    Console,
 }

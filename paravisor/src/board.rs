@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 use crate::abi::{self, Part};
 use crate::machine::{Span, overlap};
 
-const PARTS: [Part; 10] = [
+const PARTS: [Part; 11] = [
     Part::PciConfig,
     Part::PciIo,
     Part::PciMemory,
@@ -17,6 +17,7 @@ const PARTS: [Part; 10] = [
     Part::Flash,
     Part::Dimms,
     Part::Mailbox,
+    Part::Console,
 ];
 
 /// The addresses of one part of the machine.
@@ -27,6 +28,12 @@ pub struct Region {
     pub bus_address: u64,
 }
 
+/// What the shim has agreed with the image's signer for this boot's console.
+pub struct ConsoleKeys {
+    pub secret: [u8; 32],
+    pub sender: [u8; 32],
+}
+
 /// The machine's layout, which never changes.
 pub struct Board {
     ram: Vec<Span>,
@@ -35,6 +42,8 @@ pub struct Board {
     /// In ascending order.
     regions: Vec<Region>,
     vcpus: u64,
+    /// These mean nothing unless a region is a console.
+    pub(crate) console_keys: ConsoleKeys,
 }
 
 impl Board {
@@ -55,6 +64,10 @@ impl Board {
             own: base..base + header.size,
             regions,
             vcpus: header.nr_vcpus,
+            console_keys: ConsoleKeys {
+                secret: header.console_key,
+                sender: header.console_sender,
+            },
         }
     }
 

@@ -19,6 +19,7 @@
 extern crate alloc;
 
 mod board;
+mod console;
 mod context;
 mod devices;
 mod dimms;

@@ -6,37 +6,44 @@
 
 use crate::abi::Part;
 use crate::board::{Board, Region};
+use crate::console::Console;
 use crate::machine::{Access, Machine};
 use crate::mailbox::Mailbox;
 use crate::sync::Mutex;
 
 pub struct OwnDevices {
     mailbox: Option<Mutex<Mailbox>>,
+    console: Option<Mutex<Console>>,
 }
 
 impl OwnDevices {
-    pub fn new(board: &Board) -> Self {
+    pub fn new(machine: &impl Machine, board: &Board) -> Self {
         let first = |part| board.regions_of(part).next();
+        let console = |uart: &Region| Console::new(machine, uart.span.start, &board.console_keys);
         Self {
             mailbox: first(Part::Mailbox).map(|_| Mutex::new(Mailbox::new())),
+            console: first(Part::Console).map(console).map(Mutex::new),
         }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.mailbox.is_none()
+        self.mailbox.is_none() && self.console.is_none()
     }
 
     /// Gives what a load has read, or `None` if the region is not one of these devices.
     #[inline]
     pub fn serve(&self, machine: &impl Machine, region: &Region, access: Access) -> Option<u64> {
+        const MADE: &str = "each region has its device";
         let offset = access.address - region.span.start;
         match region.part {
-            Part::Mailbox => Some(
-                self.mailbox
-                    .as_ref()?
-                    .lock()
-                    .access(machine, offset, access),
-            ),
+            Part::Mailbox => {
+                let mailbox = self.mailbox.as_ref().expect(MADE);
+                Some(mailbox.lock().access(machine, offset, access))
+            }
+            Part::Console => {
+                let console = self.console.as_ref().expect(MADE);
+                Some(console.lock().access(machine, offset, access))
+            }
             _ => None,
         }
     }

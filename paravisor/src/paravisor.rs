@@ -32,7 +32,7 @@ impl<M: Machine> Paravisor<M> {
         let pool = Pool::new(pool);
         Self {
             devices: RwLock::new(Devices::new(&board)),
-            own_devices: OwnDevices::new(&board),
+            own_devices: OwnDevices::new(&machine, &board),
             context: Context {
                 machine,
                 board,

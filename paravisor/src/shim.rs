@@ -26,8 +26,9 @@ const _: () = {
     same_layout!(abi::Region, format::Region: part, range, bus_address);
     same_layout!(abi::ParavisorHeader, format::Header: code, size, max_pool, guest_pc, nr_vcpus);
     same_layout!(abi::ParavisorHeader, format::Header: nr_ram, ram, nr_regions, regions);
+    same_layout!(abi::ParavisorHeader, format::Header: console_key, console_sender);
     same_parts!(PciConfig, PciIo, PciMemory, VirtioMmio, Redistributors, Its);
-    same_parts!(Mailbox);
+    same_parts!(Mailbox, Console);
     assert!(abi::PARAVISOR_STACK_BYTES == format::STACK_BYTES);
     assert!(abi::Error::NewerImage as u32 == mailbox::refusal::NEWER_IMAGE);
     assert!(abi::Error::Policy as u32 == mailbox::refusal::POLICY);

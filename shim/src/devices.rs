@@ -102,6 +102,15 @@ impl Devices {
             .chain(windows.map(|(.., span)| span))
             .chain(self.simple.iter().map(|(_, span, _)| span))
     }
+
+    /// Drops every UART but the lowest, which is the console, and gives that one's addresses.
+    pub fn keep_first_uart(&mut self) -> Option<Span> {
+        let uarts = self.simple.iter().filter(|(kind, ..)| *kind == Kind::Uart);
+        let (_, first, _) = uarts.min_by_key(|(_, span, _)| span.start)?.clone();
+        self.simple
+            .retain(|(kind, span, _)| *kind != Kind::Uart || *span == first);
+        Some(first)
+    }
 }
 
 /// Gives nothing if the tree is damaged, or a listed device has a value that is not allowed.

@@ -44,8 +44,13 @@ pub fn ram() -> impl Iterator<Item = Span> {
         .map(|[_, start, size]| start..start + size)
 }
 
-pub fn random() -> [u64; 3] {
-    call(TRNG_RND64, [192, 0, 0]).unwrap_or_else(|| refuse(Refusal::Bug))
+pub fn random_bytes<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    for part in bytes.chunks_mut(size_of::<[u64; 3]>()) {
+        let words = call(TRNG_RND64, [192, 0, 0]).unwrap_or_else(|| refuse(Refusal::Bug));
+        part.copy_from_slice(&words.map(u64::to_le_bytes).as_flattened()[..part.len()]);
+    }
+    bytes
 }
 
 /// Whether every access to `span` will reach the VM's handler.
@@ -73,15 +78,26 @@ pub fn clean(span: Span) {
 
 /// Starts Linux as its boot protocol asks, or a paravisor that hands the same state on to it.
 ///
+/// It first wipes the shim's `stack` and the registers. They have held secrets, and Linux takes the
+/// stack for free RAM.
+///
 /// # Safety
 ///
-/// The code at `entry`, the kernel and the tree are in DRAM, and not only in a cache.
-pub unsafe fn start_linux(entry: u64, tree: u64) -> ! {
-    // SAFETY: no memory is used after the MMU is off.
+/// The code at `entry`, the kernel and the tree are in DRAM, and not only in a cache. None of them
+/// lies in `stack`, which is whole pages.
+pub unsafe fn start_linux(entry: u64, tree: u64, stack: Span) -> ! {
+    // SAFETY: this never returns, so nothing uses the stack again. No memory is used after the MMU
+    // is off.
     unsafe {
-        asm!("dsb sy", "mrs x6, sctlr_el1", "bic x6, x6, x5", "msr sctlr_el1, x6", "isb",
-             "tlbi vmalle1", "ic iallu", "dsb nsh", "isb", "br x4",
-             in("x0") tree, in("x1") 0, in("x2") 0, in("x3") 0, in("x4") entry,
+        asm!("2: stp xzr, xzr, [x1]", "dc civac, x1", "add x1, x1, #16", "cmp x1, x2", "b.lo 2b",
+             "dsb sy", "mrs x6, sctlr_el1", "bic x6, x6, x5", "msr sctlr_el1, x6", "isb",
+             "tlbi vmalle1", "ic iallu", "dsb nsh", "isb",
+             ".irp n, 1,2,3,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30",
+             r"mov x\n, xzr", ".endr",
+             ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31",
+             r"movi d\n, #0", ".endr",
+             "br x4",
+             in("x0") tree, in("x1") stack.start, in("x2") stack.end, in("x4") entry,
              in("x5") MMU_AND_CACHES, options(noreturn, nostack));
     }
 }

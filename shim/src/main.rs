@@ -8,6 +8,7 @@
 extern crate alloc;
 
 mod machine;
+mod seal;
 
 use alloc::vec::Vec;
 use core::arch::global_asm;
@@ -15,7 +16,8 @@ use core::convert::Infallible;
 use core::panic::PanicInfo;
 use core::slice;
 
-use krustvm_format::paravisor::{Header, SHIM_MARK};
+use krustvm_format::command_line::has_debug_console;
+use krustvm_format::paravisor::{Header, SHIM_MARK, console};
 use krustvm_format::shim::{self, Refusal};
 use krustvm_format::{COMMAND_LINE, Digest, Layout, Manifest, PAGE, check_payload, until_nul};
 use krustvm_shim::paravisor::Plan;
@@ -72,6 +74,7 @@ fn boot(image: u64, hosts_tree: Span) -> Result<Infallible, Refusal> {
         return Err(Refusal::Placement);
     }
     let heap = scratch.start..scratch.end - STACK_BYTES - TABLE_BYTES;
+    let stack = heap.end..heap.end + STACK_BYTES;
     // SAFETY: Rcore has checked that the image's memory and the tree are RAM and apart, and has
     // zeroed the scratch space. Its three parts are apart, and the payload is not in it.
     let (payload, blob) = unsafe {
@@ -85,42 +88,48 @@ fn boot(image: u64, hosts_tree: Span) -> Result<Infallible, Refusal> {
     check_payload(payload, (&manifest, &layout), sha256)?;
 
     let ram: Vec<Span> = machine::ram().collect();
-    let devices = devices::read(blob, &ram).ok_or(Refusal::DeviceTree)?;
+    let mut devices = devices::read(blob, &ram).ok_or(Refusal::DeviceTree)?;
     // Linux takes these pages for free RAM, and none of it may hold what the host chose.
     blob.fill(0);
     machine::clean(hosts_tree);
 
+    let command_line = until_nul(&first[COMMAND_LINE]);
+    let paravisor = paravisor_in(placed(&layout.shim));
+    let is_sealed = console::is_asked_for(command_line);
+    if is_sealed && (paravisor.is_none() || has_debug_console(command_line)) {
+        return Err(Refusal::Console);
+    }
+    let sealed_uart = is_sealed.then(|| devices.keep_first_uart()).flatten();
+
     let mut plan = None;
-    if let Some(code) = paravisor_in(placed(&layout.shim)) {
-        let plan = plan.insert(Plan::new(&devices, &ram, &memory)?);
+    if let Some(code) = paravisor {
+        let plan = plan.insert(Plan::new(&devices, &ram, &memory, sealed_uart)?);
         // SAFETY: the plan's memory is RAM apart from the image's, and the host's tree is done with.
         let header = unsafe { load_paravisor(plan, code)? };
         plan.describe(header, kernel, manifest.policy.max_granted);
+        if is_sealed {
+            seal::agree(&manifest.signer, header)?;
+        }
         machine::clean(plan.memory.start..plan.memory.start + code.len() as u64);
     }
     let ram = plan.as_ref().map_or(ram, Plan::guests_ram);
     let entry = plan.as_ref().map_or(kernel, |plan| plan.memory.start);
 
-    let mut rng_seed = [0; 48];
-    let words = [machine::random(), machine::random()].into_iter().flatten();
-    rng_seed
-        .iter_mut()
-        .zip(words.flat_map(u64::to_le_bytes))
-        .for_each(|(to, from)| *to = from);
     let trusted = tree::Trusted {
         ram: &ram,
-        command_line: until_nul(&first[COMMAND_LINE]),
+        command_line,
         initrd: placed(&layout.initrd),
         pool: tree::place_pool(&ram, &memory, manifest.dma_pool).ok_or(Refusal::Pool)?,
         mailbox: plan.map(|plan| plan.mailbox),
-        rng_seed,
-        kaslr_seed: machine::random()[0],
+        rng_seed: machine::random_bytes(),
+        kaslr_seed: u64::from_le_bytes(machine::random_bytes()),
     };
     // The allocator aligns every block to 8 bytes, which Linux needs.
     let fresh = tree::write(&devices, &trusted).leak().as_ptr_range();
     machine::clean(fresh.start as u64..fresh.end as u64);
     // SAFETY: the tree and the paravisor have been cleaned, and the kernel is as Rcore left it in DRAM.
-    unsafe { machine::start_linux(entry, fresh.start as u64) }
+    // The tree is on the heap.
+    unsafe { machine::start_linux(entry, fresh.start as u64, stack) }
 }
 
 /// The paravisor that follows this code in the image's `shim`, if there is one.

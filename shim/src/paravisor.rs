@@ -36,13 +36,19 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// `image` is the memory that the image takes.
-    pub fn new(devices: &Devices, ram: &[Span], image: &Span) -> Result<Self, Refusal> {
+    /// `image` is the memory that the image takes. The paravisor will be the `sealed_uart`.
+    pub fn new(
+        devices: &Devices,
+        ram: &[Span],
+        image: &Span,
+        sealed_uart: Option<Span>,
+    ) -> Result<Self, Refusal> {
         let vcpus = devices.cpus as u64;
         let memory = place(ram, image, vcpus).ok_or(Refusal::Paravisor)?;
         let mailbox = place_mailbox(devices, ram).ok_or(Refusal::DeviceTree)?;
         let mut regions = hosts_regions(devices);
         regions.push(region(Part::Mailbox, &mailbox));
+        regions.extend(sealed_uart.map(|span| region(Part::Console, &span)));
         if regions.len() > MAX_REGIONS {
             return Err(Refusal::DeviceTree);
         }

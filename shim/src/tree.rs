@@ -228,16 +228,19 @@ fn gic(gic: &Gic) -> Node {
 fn simple(kind: Kind, span: &Span, [number, trigger]: Interrupt, pool: Option<u32>) -> Node {
     let node =
         |name| Node::at(name, core::slice::from_ref(span)).with("interrupts", [0, number, trigger]);
-    let primecell = |name, clocks: &[&str]| {
+    // Linux chooses a PrimeCell's driver by its id alone. If it read that from the device, the host
+    // could have its clock turn out to be a UART, and take the console's place.
+    let primecell = |name, id: u32, clocks: &[&str]| {
         node(name)
+            .with("arm,primecell-periphid", id)
             .with("compatible", &[kind.compatible(), "arm,primecell"][..])
             .with("clock-names", clocks)
             .with("clocks", clocks.iter().map(|_| CLOCK).collect::<Vec<_>>())
     };
     match kind {
-        Kind::Uart => primecell("serial", &["uartclk", "apb_pclk"]),
-        Kind::Clock => primecell("rtc", &["apb_pclk"]),
-        Kind::Gpio => primecell("gpio", &["apb_pclk"])
+        Kind::Uart => primecell("serial", 0x0014_1011, &["uartclk", "apb_pclk"]),
+        Kind::Clock => primecell("rtc", 0x0014_1031, &["apb_pclk"]),
+        Kind::Gpio => primecell("gpio", 0x0004_1061, &["apb_pclk"])
             .with("gpio-controller", EMPTY)
             .with("#gpio-cells", 2u32),
         Kind::Virtio => node("virtio_mmio")

@@ -170,6 +170,7 @@ fn paravisor_takes_the_end_of_the_highest_ram_that_has_room() {
             &virt(true, cpus),
             ram,
             &(1024 * MIB..(1024 + image_end) * MIB),
+            None,
         )?;
         let left = plan.guests_ram();
         assert!(left.iter().any(|ram| ram.end == plan.memory.start));
@@ -188,7 +189,7 @@ fn paravisor_takes_the_end_of_the_highest_ram_that_has_room() {
 #[test]
 fn paravisor_stands_in_front_of_every_device_that_does_dma() {
     let parts = |devices: &Devices| {
-        let regions = Plan::new(devices, &RAM, &(0..0))?.regions;
+        let regions = Plan::new(devices, &RAM, &(0..0), None)?.regions;
         Ok(Vec::from_iter(
             regions.iter().map(|it| (it.part, it.range.base)),
         ))
@@ -216,8 +217,23 @@ fn paravisor_stands_in_front_of_every_device_that_does_dma() {
 fn mailbox_keeps_clear_of_a_device_that_the_host_puts_in_its_place() {
     let mut devices = virt(true, 1);
     devices.simple[0].1 = 0x11f_f000..0x11f_f200;
-    let plan = Plan::new(&devices, &RAM, &(0..0)).unwrap();
+    let plan = Plan::new(&devices, &RAM, &(0..0), None).unwrap();
     assert_eq!(plan.mailbox, 0x120_0000..0x140_0000);
+}
+
+#[test]
+fn sealed_console_is_the_only_uart_that_linux_hears_of() {
+    let mut devices = virt(true, 1);
+    let second = (Kind::Uart, 0x904_0000..0x904_1000, [8, 4]);
+    devices.simple.insert(0, second);
+    let uart = devices.keep_first_uart();
+    assert_eq!(devices, virt(true, 1));
+    let regions = Plan::new(&devices, &RAM, &(0..0), uart).unwrap().regions;
+    let last = regions.last().unwrap();
+    assert_eq!(
+        (last.part, last.range.base),
+        (Part::Console as u64, 0x900_0000)
+    );
 }
 
 #[test]

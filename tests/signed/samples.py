@@ -17,3 +17,8 @@ PAYLOAD += (0xD2B08000, 0xF2800100, 0xD4000002)
 def tiny_kernel(code=PAYLOAD, offset=0):
     header = struct.pack("<IIQQQ24x4sI", 0x14000010, 0, offset, 4096, 0, b"ARM\x64", 0)
     return (header + struct.pack(f"<{len(code)}I", *code)).ljust(4000, b"\0")
+
+
+def tiny_linux():
+    """The same, with the marks of a Linux that lacks the guest driver."""
+    return (tiny_kernel() + b"Linux version ").ljust(4096, b"\0") + b"\xff" * 8

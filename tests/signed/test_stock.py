@@ -3,6 +3,7 @@
 
 import json
 import re
+import shutil
 
 import pytest
 
@@ -16,7 +17,8 @@ from tests.harness.rigs.signed import (
     signing_host,
     slow,
 )
-from tests.signed.samples import tiny_kernel
+from tests.signed.samples import tiny_kernel, tiny_linux
+from tools.common import bootstrap, cache
 from tools.crates import shim
 from tools.lab import debian
 from tools.lab.programs import c_program
@@ -41,9 +43,14 @@ def stock_image(owner, *options, version="6.1", **more):
     return owner.linux(debian.stock_kernel(version), *options, files=files, **more)
 
 
-def tiny_linux(owner):
-    """A program that passes for a Linux without the guest driver."""
-    return owner.write("tiny", (tiny_kernel() + b"Linux version ").ljust(4096, b"\0") + b"\xff" * 8)
+def cloud_kernel(version):
+    def make(folder):
+        suite = debian.KERNEL_SUITES[version]
+        bootstrap.extract(["linux-image-cloud-arm64"], root := folder / "root", suite=suite)
+        shutil.move(max(root.glob("boot/vmlinuz-*")), folder / "Image")
+        shutil.rmtree(root)
+
+    return cache.made_once(f"cloud-kernel-{version}", version, make) / "Image"
 
 
 def check_attests(owner, guest, image):
@@ -67,7 +74,9 @@ def image(owner):
 
 @pytest.fixture(scope="module")
 def host(kernel, owner, image):
-    with signing_host(owner, [image, owner.build(tiny_linux(owner), name="tiny.img")]) as host:
+    with signing_host(
+        owner, [image, owner.build(owner.write("tiny", tiny_linux()), name="tiny.img")]
+    ) as host:
         yield host
 
 
@@ -91,14 +100,14 @@ def test_stock_linux_gets_a_paravisor_unless_its_policy_says_otherwise(
     laptop, policy, paravisor, pool
 ):
     options = ("--policy", laptop.write("policy", policy)) if policy else ()
-    shown = laptop.inspect(laptop.build(tiny_linux(laptop), *options))
+    shown = laptop.inspect(laptop.build(laptop.write("tiny", tiny_linux()), *options))
     assert (shown["paravisor"], shown["dma_pool"]) == (paravisor, pool)
 
 
 def test_kernel_with_the_driver_a_bare_program_and_a_bare_shim_give_none(laptop, kernel):
     for other in (kernel.image, laptop.write("bare", tiny_kernel())):
         assert not laptop.inspect(laptop.build(other))["paravisor"]
-    shown = laptop.inspect(laptop.build(tiny_linux(laptop), "--shim", shim.alone()))
+    shown = laptop.inspect(laptop.build(laptop.write("tiny", tiny_linux()), "--shim", shim.alone()))
     assert (shown["paravisor"], shown["dma_pool"]) == (False, 16 * MIB)
 
 
@@ -193,5 +202,15 @@ def test_other_kernels_and_machines_do_io_and_attest(kernel, owner, version, mac
         signed_guest(host, image.name, args=DISK, timeout=300) as guest,
     ):
         sh(guest, READ_DISK)
+        check_attests(owner, guest, image)
+        check_kernel_is_content(guest)
+
+
+@slow
+@pytest.mark.parametrize("version", debian.KERNEL_SUITES)
+def test_cloud_kernel_attests(kernel, owner, version):
+    image = owner.linux(cloud_kernel(version), name="cloud.img")
+    with signing_host(owner, [image]) as host, signed_guest(host, image.name, timeout=300) as guest:
+        assert "cloud" in sh(guest, "uname -r")
         check_attests(owner, guest, image)
         check_kernel_is_content(guest)

@@ -27,8 +27,9 @@ enum krustvm_part {
 	KRUSTVM_PART_FW_CFG,
 	KRUSTVM_PART_FLASH,
 	KRUSTVM_PART_DIMMS,
-	/* The paravisor itself is this device. Only a shim lists it. */
+	/* The paravisor itself is these devices. Only a shim lists them. */
 	KRUSTVM_PART_MAILBOX,
+	KRUSTVM_PART_CONSOLE,
 };
 
 struct krustvm_region {
@@ -53,6 +54,9 @@ struct krustvm_paravisor_header {
 	struct krustvm_range ram[KRUSTVM_MAX_RAM_RANGES];
 	__u64 nr_regions;
 	struct krustvm_region regions[KRUSTVM_MAX_REGIONS];
+	/* For a sealed console: the key of its records, and the public key that they name. */
+	__u8 console_key[32];
+	__u8 console_sender[32];
 };
 
 /*

@@ -7,6 +7,7 @@
 //! The paravisor checks its header against `paravisor.h`, which the shim could read only with a C
 //! parser.
 
+pub mod console;
 pub mod mailbox;
 
 /// The second word of a shim that can start a paravisor. The size of its own code follows.
@@ -41,6 +42,7 @@ pub enum Part {
     Redistributors = 4,
     Its = 5,
     Mailbox = 9,
+    Console = 10,
 }
 
 /// Guest addresses.
@@ -75,4 +77,6 @@ pub struct Header {
     pub ram: [Range; MAX_RAM_RANGES],
     pub nr_regions: u64,
     pub regions: [Region; MAX_REGIONS],
+    pub console_key: [u8; 32],
+    pub console_sender: [u8; 32],
 }

@@ -11,6 +11,7 @@ mod random;
 
 mod balloon;
 mod broken_drivers;
+mod console;
 mod costs;
 mod discovery;
 mod fuzz_driver;

@@ -157,7 +157,11 @@ fn image() -> Command {
     let inspect = Command::new("inspect")
         .about("Check an image, and print its measurement and its manifest")
         .args([operand("IMAGE", "A signed image"), json()]);
-    group("image", "Signed images", [build, inspect])
+    let log = Command::new("log")
+        .about("Print what a guest wrote to its sealed console")
+        .arg(operand("FILE", "A copy of the guest's serial console"))
+        .arg(file("key", "The private key that signed its image").required(true));
+    group("image", "Signed images", [build, inspect, log])
 }
 
 fn platform() -> Command {

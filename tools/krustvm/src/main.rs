@@ -225,6 +225,9 @@ fn run(matches: &ArgMatches, out: &mut impl Write) -> io::Result<u8> {
         ("image", "inspect") => Image::read(given.path("file"))?
             .fields()
             .show(given.flag("json"), out),
+        ("image", "log") => {
+            image::log::show(given.path("file"), &keys::private(given.path("key"))?, out)
+        }
         ("key", "new") => print(keys::create(given.path("file"))?.as_bytes()),
         ("key", "public") => print(keys::public(given.path("file"))?.as_bytes()),
         ("platform", "init") => init_platform(given, out),

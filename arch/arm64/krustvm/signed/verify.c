@@ -61,6 +61,7 @@ const char *krustvm_shims_reason(u64 reason)
 		[KRUSTVM_REFUSAL_POOL]		= "there is no room for the DMA pool; raise -m",
 		[KRUSTVM_REFUSAL_BUG]		= "the shim itself failed",
 		[KRUSTVM_REFUSAL_PARAVISOR]	= "there is no room for the paravisor; raise -m",
+		[KRUSTVM_REFUSAL_CONSOLE]	= "its console cannot be sealed; build it again",
 	};
 
 	return reasons[reason < ARRAY_SIZE(reasons) ? reason : 0];

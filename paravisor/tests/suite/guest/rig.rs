@@ -93,6 +93,15 @@ impl Rig {
         Self::with_header(&header(&[(Part::Mailbox, MAILBOX)]), SMALLEST_POOL)
     }
 
+    pub fn with_sealed_console(key: [u8; 32], sender: [u8; 32]) -> Self {
+        let header = abi::ParavisorHeader {
+            console_key: key,
+            console_sender: sender,
+            ..header(&[(Part::Console, UART)])
+        };
+        Self::with_header(&header, SMALLEST_POOL)
+    }
+
     fn with_header(header: &abi::ParavisorHeader, pool_size: u64) -> Self {
         let board = Board::new(header, OWN.start);
         Self {

@@ -22,6 +22,7 @@ pub const OWN: Span = 0x4380_0000..0x4480_0000;
 pub const POOL: u64 = OWN.start + 0x10_0000;
 
 pub const FLASH: [Span; 2] = [0..0x0400_0000, 0x0400_0000..0x0800_0000];
+pub const UART: Span = 0x0900_0000..0x0900_1000;
 /// Only a signed guest has this.
 pub const MAILBOX: Span = 0x0c00_0000..0x0c20_0000;
 pub const VCPUS: u64 = 2;

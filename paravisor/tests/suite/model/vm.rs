@@ -11,7 +11,7 @@ use super::host::Host;
 use super::ledger::{Copied, Ledger, Purpose};
 use super::memory::{Memory, pages_of};
 use super::pci::MODERN_BAR;
-use super::{FLASH, OWN, PAGE, PCI_MEMORY, POOL, RAM, covers, mask, overlap};
+use super::{FLASH, OWN, PAGE, PCI_MEMORY, POOL, RAM, UART, covers, mask, overlap};
 use crate::random::Random;
 
 /// An event that takes more calls than this is taken to be endless.
@@ -46,6 +46,8 @@ pub struct Vm {
     pub report_size: Cell<usize>,
     /// How many accesses have reached the host.
     pub exits: Cell<u64>,
+    /// What the host's UART has been given to send.
+    pub console: RefCell<Vec<u8>>,
     /// Since the event began.
     pub calls: Cell<u64>,
     windows: RefCell<[Span; MAX_WINDOWS]>,
@@ -65,6 +67,7 @@ impl Vm {
             has_asked: Cell::new(false),
             report_size: Cell::new(1700),
             exits: Cell::new(0),
+            console: RefCell::default(),
             calls: Cell::new(0),
             windows: RefCell::default(),
         }
@@ -223,6 +226,10 @@ impl Machine for Vm {
 
     fn read_register(&self, address: u64, size: u64) -> u64 {
         self.check_register(address);
+        if UART.contains(&address) {
+            // It has room to send, and every register offers the guest input or an interrupt.
+            return 0x41ef & mask(size);
+        }
         let mut value = self.host.borrow_mut().read(address, size);
         if let Some(liar) = &mut *self.liar.borrow_mut()
             && liar.random.one_in(liar.register_odds)
@@ -234,6 +241,10 @@ impl Machine for Vm {
 
     fn write_register(&self, address: u64, size: u64, value: u64) {
         self.check_register(address);
+        if UART.contains(&address) {
+            let sent = (address == UART.start).then_some(value as u8);
+            return self.console.borrow_mut().extend(sent);
+        }
         let memory = &mut self.memory.borrow_mut();
         let mut host = self.host.borrow_mut();
         host.write(memory, address, size, value & mask(size));

@@ -7,8 +7,10 @@
 use std::io::{Error, Result};
 
 use krustvm_format::command_line::{self, DEBUG_CONSOLE};
+use krustvm_format::paravisor::console::{self, WORD as SEALED_CONSOLE};
 
 use super::kernel::{Kernel, is_talkative};
+use super::seal;
 
 /// For a Linux that does not silence itself. At level 0 not even an oops makes the console
 /// verbose, but SysRq would, and the host can send that on the serial line.
@@ -21,7 +23,12 @@ const LOUD: [&str; 3] = [
 ];
 
 /// Checks `text`, and adds the words that turn the kernel's console on or off.
-pub fn command_line(text: &str, kernel: &Kernel, debug_console: bool) -> Result<String> {
+pub fn command_line(
+    text: &str,
+    kernel: &Kernel,
+    debug_console: bool,
+    has_paravisor: bool,
+) -> Result<String> {
     let refuse = |reason| Error::other(format!("--append {reason}"));
     // The kernel's part ends before `--` or at the end, and so never within a character.
     let (own, inits) = text.split_at(command_line::kernels_part(text.as_bytes()).len());
@@ -31,7 +38,17 @@ pub fn command_line(text: &str, kernel: &Kernel, debug_console: bool) -> Result<
         .try_for_each(check_setting)
         .map_err(refuse)?;
 
-    let added = if debug_console {
+    if inits
+        .split(' ')
+        .any(|word| console::is_asked_for(word.as_bytes()))
+    {
+        let reason = format!("has {SEALED_CONSOLE} after `--`, where it does nothing; move it");
+        return Err(refuse(reason));
+    }
+
+    let added = if console::is_asked_for(own.as_bytes()) {
+        seal::words_to_add(own, debug_console, has_paravisor).map_err(refuse)?
+    } else if debug_console {
         DEBUG_CONSOLE
     } else if is_talkative(&kernel.bytes) && !command_line::has_debug_console(text.as_bytes()) {
         check_silence(own).map_err(refuse)?;
@@ -48,11 +65,11 @@ pub fn command_line(text: &str, kernel: &Kernel, debug_console: bool) -> Result<
 
 /// Whether an image with this signed `line` and `kernel` shows the host its kernel's log. One that
 /// was built before lines were made silent does, without asking.
-pub fn shows_log(line: &[u8], kernel: &[u8]) -> bool {
+pub fn shows_log(line: &[u8], kernel: &[u8], is_sealed: bool) -> bool {
     let is_silenced = command_line::kernels_part(line)
         .trim_ascii_end()
         .ends_with(SILENCE.as_bytes());
-    command_line::has_debug_console(line) || (is_talkative(kernel) && !is_silenced)
+    command_line::has_debug_console(line) || (is_talkative(kernel) && !is_silenced && !is_sealed)
 }
 
 type Checked = std::result::Result<(), String>;
@@ -95,10 +112,11 @@ fn check_setting(word: &str) -> Checked {
         "krustvm.dma_protected" | DEBUG_CONSOLE | "krustvm.debug-console" => {
             (is_switch, "no value, or 0 or 1")
         }
+        SEALED_CONSOLE | "krustvm.sealed-console" => (word == name, "no value"),
         _ => {
             return Err(format!(
                 "has the unknown setting {name}; after `krustvm.` a guest knows owner, disk, root, \
-                 min_version, dma_protected and debug_console"
+                 min_version, dma_protected, debug_console and sealed_console"
             ));
         }
     };
@@ -133,6 +151,7 @@ mod tests {
     #[test]
     fn linux_that_nothing_silences_counts_as_having_a_debug_console() {
         let (old, bare) = (b"Linux version 6.1 krustvm-guest: ", b"a bare program");
+        let shows_log = |line: &[u8], kernel: &[u8]| shows_log(line, kernel, false);
         let new = b"Linux version 6.1 krustvm-guest: krustvm.debug_console";
         assert!(shows_log(b"quiet", old));
         assert!(shows_log(format!("quiet -- {SILENCE}").as_bytes(), old));

@@ -50,7 +50,8 @@ pub fn build(inputs: &Inputs, output: &Path) -> Result<Digest> {
         IoPath::Direct { dma_pool } => (shim_alone, dma_pool),
         IoPath::Paravisor => (&shim[..], 0),
     };
-    let line = append::command_line(inputs.append, &kernel, inputs.debug_console)?;
+    let has_paravisor = io_path == IoPath::Paravisor;
+    let line = append::command_line(inputs.append, &kernel, inputs.debug_console, has_paravisor)?;
     let mut first = [0; PAGE];
     first[format::COMMAND_LINE].copy_from_slice(&command_line(&line)?);
 

@@ -3,12 +3,15 @@
 
 mod append;
 mod build;
+mod capture;
 mod compression;
 mod initrd;
 mod io_path;
 mod kernel;
 mod length;
+pub mod log;
 pub mod policy;
+mod seal;
 
 use std::io::{Error, Result};
 use std::path::Path;
@@ -29,6 +32,7 @@ pub struct Image {
     pub measurement: Digest,
     command_line: Vec<u8>,
     has_paravisor: bool,
+    has_sealed_console: bool,
     shows_log: bool,
     shim_digest: Digest,
     memory: u64,
@@ -87,12 +91,14 @@ impl Image {
         let (shim_digest, memory) = (hash(shim), layout.scratch.end);
         let kernel = &file[layout.kernel.start as usize..layout.kernel.end as usize];
         let has_paravisor = split_shim(shim).1.is_some();
-        let shows_log = append::shows_log(&command_line, kernel);
+        let has_sealed_console = has_paravisor && seal::holds(&command_line);
+        let shows_log = append::shows_log(&command_line, kernel, has_sealed_console);
         Ok(Self {
             manifest,
             measurement,
             command_line,
             has_paravisor,
+            has_sealed_console,
             shows_log,
             shim_digest,
             memory,
@@ -120,6 +126,7 @@ impl Image {
                 json!(String::from_utf8_lossy(&self.command_line)),
             ),
             ("debug_console", json!(self.has_debug_console())),
+            ("sealed_console", json!(self.has_sealed_console)),
             ("kernel_sha256", json!(hex::encode(manifest.kernel_digest))),
             ("initrd_sha256", json!(hex::encode(manifest.initrd_digest))),
             ("shim_sha256", json!(hex::encode(self.shim_digest))),
