@@ -119,6 +119,13 @@ def test_disk_works_and_the_end_of_ram_is_the_paravisors(guest):
     check_kernel_is_content(guest)
 
 
+def test_each_primecell_has_its_driver(guest):
+    drivers = sh(
+        guest, "for it in /sys/bus/amba/devices/*; do basename $(readlink $it/driver); done"
+    )
+    assert drivers.split() == ["uart-pl011", "rtc-pl031", "pl061_gpio"]
+
+
 def test_root_gets_a_report_that_verifies(owner, guest, image):
     check_attests(owner, guest, image)
 

@@ -2,7 +2,7 @@
 """The paravisor, for the shim to carry.
 
 Most of its build is that of bindgen and of Rust's library. Every host kernel's build has done all
-that and made the same bytes, so it offers them here.
+that for the same source, so it offers its paravisor here.
 """
 
 import shutil
