@@ -10,7 +10,9 @@ from tools.common import apt, bootstrap, cache, say
 from tools.common.process import output
 from tools.images import ext4
 
-_PACKAGES = ("systemd-sysv", "udev", "dbus", "openssh-server", "fio", "linux-image-cloud-arm64")
+_PACKAGES = ("systemd-sysv", "udev", "dbus", "openssh-server")
+_KERNEL = "linux-image-cloud-arm64"
+_CLOUD_PACKAGES = ("cloud-init", "qemu-guest-agent", "grub-efi-arm64", "e2fsprogs")
 _ROOT_START_MIB = 33
 _ROOT_MIB = 1500
 _EFI_MIB = 32
@@ -24,6 +26,13 @@ _KEY = """
     mkdir -p -m 700 /root/.ssh
     ssh-keygen -q -t ed25519 -N '' -C lab -f /key
     mv /key.pub /root/.ssh/authorized_keys
+"""
+# With this menu in place, each new kernel runs update-grub.
+_AS_FROM_A_CLOUD = """
+    rm /etc/ssh/ssh_host_*
+    passwd -d root
+    mkdir -p /boot/grub
+    echo 'configfile /EFI/debian/grub.cfg' >/boot/grub/grub.cfg
 """
 # The signed ones, since the firmware that libvirt chooses has Secure Boot on.
 _BOOT_LOADERS = {
@@ -53,20 +62,33 @@ def debian_system(suite: str = apt.SUITE) -> System:
 
     It gets an address by DHCP, runs sshd, and has a prompt on the serial line.
     """
+    return _system("debian-system", suite, ("fio", _KERNEL), bootstrap.USE_DHCP)
 
+
+def cloud_system(suite: str = apt.SUITE) -> System:
+    """The same, but it leaves its network and its host keys to cloud-init, and has a guest agent.
+
+    Its kernel is that of the last point release, so that the security archive may have a newer one.
+    """
+    return _system(
+        "cloud-system", suite, (*_CLOUD_PACKAGES, f"{_KERNEL}/{suite}"), _AS_FROM_A_CLOUD
+    )
+
+
+def _system(name: str, suite: str, packages: tuple[str, ...], script: str) -> System:
     def make(folder: Path) -> None:
         apt.need("the tools for a disk image", ["dosfstools", "e2fsprogs", "gdisk", "mtools"])
         say(f"Installing Debian {suite} for arm64 on a disk image")
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             root = Path(scratch) / "root"
-            bootstrap.install(_PACKAGES, root, suite)
-            bootstrap.run(root, bootstrap.USE_DHCP + _MOUNTS + _KEY + _SHELL)
+            bootstrap.install((*_PACKAGES, *packages), root, suite)
+            bootstrap.run(root, script + _MOUNTS + _KEY + _SHELL)
             shutil.move(root / "key", folder)
             _write_image(root, folder / "debian.img")
             _install_grub(suite, Path(scratch) / "EFI", folder / "debian.img")
 
     key = cache.digest(Path(__file__).read_bytes())
-    folder = cache.made_once(f"debian-system-{suite}", key, make)
+    folder = cache.made_once(f"{name}-{suite}", key, make)
     return System(folder / "debian.img", folder / "key")
 
 
