@@ -18,7 +18,7 @@ unexport LINUX LINUX_SRC CONFIG LLVM T PART SIZE SETUPS ROUNDS PROFILE OUT BOARD
 
 PYTHON := tools/python
 
-.PHONY: help assurance bench deb demo guest-kernel kernel patch rpi4 shim signed-guest tcb test test-all
+.PHONY: help assurance bench command deb demo guest-kernel kernel patch rpi4 shim signed-guest tcb test test-all
 
 help: ## Show this text
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-13s %s\n", $$1, $$2 }'
@@ -37,6 +37,9 @@ kernel: ## Build the patched kernel
 	@$(PYTHON) -m tools $@
 
 guest-kernel: ## Build a guest's kernel, its modules and its Debian package
+	@$(PYTHON) -m tools $@
+
+command: ## Build the krustvm command, for this machine and for arm64
 	@$(PYTHON) -m tools $@
 
 deb: ## Build Debian packages of the host's kernel and of the krustvm command

@@ -81,7 +81,7 @@ def test_shellcheck():
     bare = [
         name for name in files(r"(^|/)[^./]+$") if shebang.match((CHECKOUT / name).read_bytes())
     ]
-    passes(run("shellcheck", *bare, *files(r"\.sh$|^tools/packaging/initramfs/scripts/")))
+    passes(run("shellcheck", *bare, *files(r"\.sh$|^tools/krustvm/initramfs/scripts/")))
 
 
 def test_ruff_check():

@@ -44,6 +44,10 @@ def _signed_guest() -> Products:
     }
 
 
+def _command() -> Products:
+    return {"Command": krustvm.for_this_machine(), "For arm64": krustvm.for_arm64()}
+
+
 def _deb() -> Products:
     packages = host_debs.build(Spec.host())
     return {"Kernel": packages.kernel, "Command": packages.command}
@@ -62,6 +66,7 @@ def _shim() -> Products:
 
 
 _TARGETS: dict[str, Callable[[], Products]] = {
+    "command": _command,
     "deb": _deb,
     "guest-kernel": _guest_kernel,
     "kernel": _kernel,

@@ -22,6 +22,7 @@ LOADER = "ld-linux-aarch64.so.1"
 PACKAGES = (
     *("libvirt-daemon", "libvirt-clients", "qemu-system-arm", "qemu-utils", "ipxe-qemu"),
     *("dash", "coreutils", "bsdutils", "virtinst", "qemu-efi-aarch64"),
+    *("e2fsprogs", "util-linux", "openssh-client"),
 )
 # What systemd and the packages' scripts would have done.
 SET_UP = f"""

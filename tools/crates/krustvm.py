@@ -43,8 +43,9 @@ def for_arm64() -> Path:
 
 
 def for_this_machine() -> Path:
-    """The command with which a guest's owner signs and verifies."""
-    return _build("native", "debug", options=[], variables={})
+    """The command with which a guest's owner signs and verifies. It carries the arm64 one."""
+    variables = {"KRUSTVM_GUEST_COMMAND": str(for_arm64())}
+    return _build("native", "debug", options=[], variables=variables)
 
 
 def _build(name: str, place: str, options: Sequence[str], variables: Mapping[str, str]) -> Path:

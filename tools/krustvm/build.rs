@@ -1,16 +1,32 @@
 // SPDX-License-Identifier: GPL-2.0-only
-//! Embeds the shim: the file that `KRUSTVM_SHIM` names, or a new build.
+//! Embeds the shim: the file that `KRUSTVM_SHIM` names, or a new build. It also embeds this
+//! command's arm64 build, for converted guests, if `KRUSTVM_GUEST_COMMAND` names one.
 //!
-//! That build needs more than cargo. Without it the command still installs, and `image build`
-//! asks for `--shim`.
+//! Both need more than cargo. Without them the command still installs, and asks for `--shim` or
+//! `--guest-command`.
 
 use std::error::Error;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
 fn main() -> Result<(), Box<dyn Error>> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
+    embed_guest_command(&out)?;
+    embed_shim(&out)
+}
+
+fn embed_guest_command(out: &Path) -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-env-changed=KRUSTVM_GUEST_COMMAND");
+    let mut program = Vec::new();
+    if let Some(path) = env::var_os("KRUSTVM_GUEST_COMMAND") {
+        println!("cargo::rerun-if-changed={}", path.display());
+        program = fs::read(path)?;
+    }
+    Ok(fs::write(out.join("guest-command"), program)?)
+}
+
+fn embed_shim(out: &Path) -> Result<(), Box<dyn Error>> {
     let embedded = out.join("shim.bin");
     println!("cargo::rerun-if-env-changed=KRUSTVM_SHIM");
     if let Some(shim) = env::var_os("KRUSTVM_SHIM") {
@@ -28,7 +44,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     let reason = match Command::new("make")
         .args(["-C", "../../shim"])
-        .env("O", &out)
+        .env("O", out)
         .output()
     {
         Ok(done) if done.status.success() => return Ok(()),

@@ -82,7 +82,7 @@ def _maintainer() -> str:
 def _plain_files() -> dict[str, sync.Content]:
     """Lists what goes into the package as it is in the checkout."""
     files = sync.listing(CHECKOUT / "docs", "usr/share/doc/krustvm/")
-    files |= sync.listing(_HERE / "initramfs", f"{INITRAMFS}/")
+    files |= sync.listing(CHECKOUT / "tools/krustvm/initramfs", f"{INITRAMFS}/")
     files[_LIMITS] = str(_HERE / "limits/memlock.conf")
     for daemon in _LIBVIRT_DAEMONS:
         drop_in = f"usr/lib/systemd/system/{daemon}.service.d/krustvm.conf"

@@ -96,6 +96,17 @@ pub fn create_secret(path: &Path, bytes: &[u8]) -> Result<()> {
         .map_err(at(path))
 }
 
+pub fn is_arm64(program: &[u8]) -> bool {
+    const EM_AARCH64: [u8; 2] = [183, 0];
+    program.starts_with(b"\x7fELF") && program.get(18..20) == Some(&EM_AARCH64)
+}
+
+pub fn is_static_arm64(program: &[u8]) -> bool {
+    // A program's first page names its loader, if it needs one.
+    let first_page = &program[..program.len().min(4096)];
+    is_arm64(program) && memchr::memmem::find(first_page, b"/lib/ld-").is_none()
+}
+
 /// Gives `path` its new contents in one step, or leaves it as it was.
 pub fn replace(path: &Path, write: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
     let mut name = path.as_os_str().to_owned();

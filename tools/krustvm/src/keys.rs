@@ -62,6 +62,27 @@ pub fn public(given: &Path) -> Result<VerifyingKey> {
     }
 }
 
+/// Gives lines for `authorized_keys`. The file has either half of an OpenSSH key of any kind, or
+/// several public ones, or an Ed25519 key in any form that this command reads.
+pub fn ssh_lines(path: &Path) -> Result<String> {
+    let bytes = files::read_small(path)?;
+    let text = files::text(&bytes).unwrap_or_default();
+    let lines = text.lines().filter(|line| !line.starts_with('#'));
+    let listed: ssh_key::Result<Vec<_>> = lines.map(ssh_key::PublicKey::from_openssh).collect();
+    let keys = if let Some(listed) = listed.ok().filter(|keys| !keys.is_empty()) {
+        listed
+    } else if let Ok(private) = ssh_key::PrivateKey::from_openssh(&text) {
+        vec![private.public_key().clone()]
+    } else {
+        let key = public(path).map_err(|_| {
+            at(path)("it is not a key for ssh; give the .pub file that ssh-keygen writes")
+        })?;
+        vec![ssh_key::public::Ed25519PublicKey(key.to_bytes()).into()]
+    };
+    let line = |key: &ssh_key::PublicKey| Ok(key.to_openssh().map_err(at(path))? + "\n");
+    keys.iter().map(line).collect()
+}
+
 /// Whether `file` is a private key, of any kind and with or without a passphrase.
 pub fn is_private(file: &[u8]) -> bool {
     let is_pem = files::text(file).is_some_and(|text| {

@@ -4,6 +4,7 @@
 mod attest;
 mod checks;
 mod cli;
+mod convert;
 mod fields;
 mod files;
 #[cfg(test)]
@@ -11,12 +12,15 @@ mod fixture;
 mod guest;
 mod image;
 mod keys;
+mod owner;
 mod platform;
 mod qemu;
 mod report;
 mod run;
 mod selftest;
+mod ssh;
 mod status;
+mod tool;
 
 use std::fs;
 use std::io::{self, Write};
@@ -61,8 +65,12 @@ impl<'a> Given<'a> {
         self.maybe_path(name).unwrap_or(Path::new(""))
     }
 
+    fn maybe_text(self, name: &str) -> Option<&'a str> {
+        self.0.get_one::<String>(name).map(String::as_str)
+    }
+
     fn text(self, name: &str) -> &'a str {
-        self.0.get_one::<String>(name).map_or("", String::as_str)
+        self.maybe_text(name).unwrap_or_default()
     }
 
     fn number(self, name: &str) -> Option<u32> {
@@ -175,6 +183,15 @@ fn enrol(given: Given, out: &mut impl Write) -> io::Result<()> {
     writeln!(out, "{}", identity.line(name))
 }
 
+fn unlock(given: Given) -> io::Result<()> {
+    let wanted = guest::luks::Wanted {
+        min_version: given.number("min-version"),
+        needs_dma: given.flag("dma-protected"),
+        identity: None,
+    };
+    guest::luks::unlock(given.path("file"), given.text("name"), &wanted).map(drop)
+}
+
 fn init_platform(given: Given, out: &mut impl Write) -> io::Result<()> {
     let protected = given.flag("protected-store");
     if let Some(overlay) = given.maybe_path("overlay") {
@@ -211,23 +228,22 @@ fn run(matches: &ArgMatches, out: &mut impl Write) -> io::Result<u8> {
             Err(run::exec(command))
         }
         ("selftest", _) => return selftest(given, out),
+        ("ssh", _) => return Ok(owner::commands::ssh(given)),
         ("status", _) => return status(sysfs, given.flag("json"), out),
         ("guest", "enrol") => enrol(given, out),
         ("guest", "report") => out.write_all(&guest::report(given.challenge()?)?),
         ("guest", "sealing-key") => {
             print(&guest::sealing_key(given.number("version"), given.flag("without-dma"))?.0)
         }
-        ("guest", "unlock") => {
-            let (oldest, needs_dma) = (given.number("min-version"), given.flag("dma-protected"));
-            guest::luks::unlock(given.path("file"), given.text("name"), oldest, needs_dma)
-        }
+        ("guest", "system") => owner::commands::in_the_guest(matches, out),
+        ("guest", "unlock") => unlock(given),
         ("image", "build") => print(&build_image(given)?),
+        ("image", "convert") => owner::commands::convert(given, out),
+        ("image", "upgrade") => owner::commands::upgrade(given, out),
         ("image", "inspect") => Image::read(given.path("file"))?
             .fields()
             .show(given.flag("json"), out),
-        ("image", "log") => {
-            image::log::show(given.path("file"), &keys::private(given.path("key"))?, out)
-        }
+        ("image", "log") => owner::commands::log(given, out),
         ("key", "new") => print(keys::create(given.path("file"))?.as_bytes()),
         ("key", "public") => print(keys::public(given.path("file"))?.as_bytes()),
         ("platform", "init") => init_platform(given, out),

@@ -13,15 +13,14 @@ use std::process::{self, Command, Stdio};
 
 use serde_json::{Value, json};
 
+use super::header::{self, AUTHENTICATED, ENCRYPTED, HEADER_BYTES, Protection};
 use super::mappings::{self, Mapping};
 use super::{Level, sealing_key};
 use crate::attest::disks::Identity;
 use crate::files::{self, at};
 
-const CIPHER: &str = "aes-xts-plain64";
 /// The owner's key is in slot 0.
 const SEALED_SLOT: &str = "1";
-const HEADER_BYTES: u64 = 2 << 20;
 /// Both keys are random, so stretching them would add nothing.
 const NO_STRETCHING: [&str; 2] = ["--pbkdf=pbkdf2", "--pbkdf-force-iterations=1000"];
 const SHORTEST_KEY: usize = 32;
@@ -43,12 +42,21 @@ impl Workspace {
             .mode(0o700)
             .create(&folder)
             .map_err(at(&folder))?;
-        let (space, mut header) = (Self(folder), vec![0; HEADER_BYTES as usize]);
+        let space = Self(folder);
+        space.copy_header(disk).map(|()| space)
+    }
+
+    fn copy_header(&self, disk: &Path) -> Result<()> {
+        let mut header = vec![0; HEADER_BYTES as usize];
         File::open(disk)
             .and_then(|mut file| file.read_exact(&mut header))
             .map_err(at(disk))?;
-        fs::write(space.0.join("header"), header)?;
-        Ok(space)
+        fs::write(self.0.join("header"), header)
+    }
+
+    fn is_blank(&self) -> Result<bool> {
+        let header = fs::read(self.0.join("header"))?;
+        Ok(header.iter().all(|&byte| byte == 0))
     }
 
     fn cryptsetup<T: AsRef<OsStr>>(&self, arguments: &[T]) -> Result<Vec<u8>> {
@@ -66,11 +74,20 @@ impl Workspace {
         }
     }
 
+    /// Makes a header that opens with the key in the folder's file `owner`.
+    fn format(&self, disk: &Path, protection: &Protection, more: &[&str]) -> Result<()> {
+        let mut words = vec!["luksFormat".to_owned(), "--key-file=owner".into()];
+        words.extend(protection.format_options());
+        words.extend(NO_STRETCHING.iter().chain(more).map(|&word| word.into()));
+        words.push(std::path::absolute(disk)?.to_string_lossy().into_owned());
+        self.cryptsetup(&words).map(drop)
+    }
+
     fn metadata(&self) -> Result<Value> {
         let dumped = self.cryptsetup(&["luksDump", "--dump-json-metadata", "header"]);
         let dumped = dumped.map_err(|_| Error::other("it is not a disk that `enrol` has made"))?;
         let metadata = serde_json::from_slice(&dumped)?;
-        check(&metadata).then_some(metadata).ok_or_else(|| {
+        header::check(&metadata).then_some(metadata).ok_or_else(|| {
             Error::other("its header has been tampered with, or `enrol` did not make it")
         })
     }
@@ -87,8 +104,11 @@ impl Workspace {
     }
 
     /// Opens the disk with the key in the folder's file `sealed`.
-    fn open(&self, disk: &Path, name: &str) -> Result<()> {
+    fn open(&self, disk: &Path, name: &str, expected: Option<Identity>) -> Result<()> {
         let identity = self.identity("sealed")?;
+        if expected.is_some_and(|expected| expected != identity) {
+            return Err(Error::other("it is another disk"));
+        }
         let options = [
             "open",
             "--type=luks2",
@@ -102,48 +122,28 @@ impl Workspace {
     }
 }
 
-fn check(metadata: &Value) -> bool {
-    let all = |name: &str, holds: &dyn Fn(&Value) -> bool| {
-        metadata[name]
-            .as_object()
-            .is_some_and(|items| !items.is_empty() && items.values().all(holds))
-    };
-    let segment = |segment: &Value| {
-        let offset = segment["offset"]
-            .as_str()
-            .and_then(|digits| digits.parse().ok());
-        let whole = offset == Some(HEADER_BYTES) && segment["size"] == "dynamic";
-        // With another tweak, the host could move sectors and have them decrypt.
-        let fixed = segment["iv_tweak"] == "0" && segment["sector_size"] == 4096;
-        let plain = segment["type"] == "crypt" && segment["integrity"].is_null();
-        plain && segment["encryption"] == CIPHER && whole && fixed
-    };
-    let slot = |slot: &Value| {
-        let wanted = [
-            ("/type", json!("luks2")),
-            ("/key_size", json!(64)),
-            ("/af/hash", json!("sha256")),
-            ("/af/stripes", json!(4000)),
-            ("/area/encryption", json!(CIPHER)),
-            ("/area/key_size", json!(64)),
-            ("/kdf/type", json!("pbkdf2")),
-            ("/kdf/hash", json!("sha256")),
-        ];
-        wanted
-            .iter()
-            .all(|(place, value)| slot.pointer(place) == Some(value))
-    };
-    // 44 characters of base64 are a whole SHA-256. A short digest would pass any volume key.
-    let digest = |digest: &Value| {
-        digest["hash"] == "sha256"
-            && digest["digest"]
-                .as_str()
-                .is_some_and(|text| text.len() == 44)
-    };
-    let one = |name: &str| metadata[name].as_object().is_some_and(|all| all.len() == 1);
-    // With a second digest, a slot from one disk could vouch for the data of another.
-    let plain = one("segments") && one("digests") && metadata["config"]["requirements"].is_null();
-    plain && all("segments", &segment) && all("keyslots", &slot) && all("digests", &digest)
+pub fn read_key(from: impl Read) -> Result<Vec<u8>> {
+    let key = files::read_limited(from, 1 << 20)?;
+    if key.len() < SHORTEST_KEY {
+        return Err(Error::other(format!(
+            "stdin must give a key of {SHORTEST_KEY} or more bytes"
+        )));
+    }
+    Ok(key)
+}
+
+/// Formats a blank disk for authenticated encryption. No sector is valid until it is written.
+pub fn format_authenticated(disk: &Path, owners_key: impl Read) -> Result<Identity> {
+    let owners_key = read_key(owners_key)?;
+    let space = Workspace::new(disk)?;
+    if !space.is_blank()? {
+        return Err(at(disk)("it is not blank, so it is left as it is"));
+    }
+    fs::write(space.0.join("owner"), owners_key)?;
+    space.format(disk, &AUTHENTICATED, &["--integrity-no-wipe"])?;
+    space.copy_header(disk)?;
+    space.metadata()?;
+    space.identity("owner")
 }
 
 /// Makes the disk open with this VM's sealing key, and opens it. A blank disk is formatted,
@@ -157,12 +157,7 @@ pub fn enrol(
     existing: bool,
     owners_key: impl Read,
 ) -> Result<Identity> {
-    let owners_key = files::read_limited(owners_key, 1 << 20)?;
-    if owners_key.len() < SHORTEST_KEY {
-        return Err(Error::other(format!(
-            "stdin must give a key of {SHORTEST_KEY} or more bytes"
-        )));
-    }
+    let owners_key = read_key(owners_key)?;
     let (sealed, level) = sealing_key(None, false)?;
     let space = Workspace::new(disk)?;
     let token = json!({
@@ -174,9 +169,7 @@ pub fn enrol(
     fs::write(space.0.join("token"), token.to_string())?;
 
     let rewrite = || {
-        let blank = fs::read(space.0.join("header"))?
-            .iter()
-            .all(|&byte| byte == 0);
+        let blank = space.is_blank()?;
         if blank && (existing || expected.is_some()) {
             return Err(Error::other(
                 "it is blank; have the host attach the disk that you expect",
@@ -188,23 +181,7 @@ pub fn enrol(
             return Err(other_disk_is_open(name));
         }
         if blank {
-            let offset = format!("--offset={}", HEADER_BYTES / 512);
-            let format = [
-                "luksFormat",
-                "--type=luks2",
-                "--cipher",
-                CIPHER,
-                "--key-size=512",
-                &offset,
-            ];
-            let rest = [
-                "--hash=sha256",
-                "--sector-size=4096",
-                "--header=header",
-                "--key-file=owner",
-            ];
-            let device = std::path::absolute(disk)?.to_string_lossy().into_owned();
-            space.cryptsetup(&[&format[..], &NO_STRETCHING, &rest, &[&device]].concat())?;
+            space.format(disk, &ENCRYPTED, &["--header=header"])?;
         }
         let metadata = space.metadata()?;
         let identity = space.identity("owner")?;
@@ -245,7 +222,7 @@ pub fn enrol(
         file.write_all(&fs::read(space.0.join("header"))?)?;
         file.sync_all()?;
         if mapping.is_none() {
-            space.open(disk, name)?;
+            space.open(disk, name, expected)?;
         }
         Ok(identity)
     };
@@ -259,8 +236,16 @@ fn other_disk_is_open(name: &str) -> Error {
     ))
 }
 
-/// Opens the disk as `/dev/mapper/name`.
-pub fn unlock(disk: &Path, name: &str, min_version: Option<u32>, needs_dma: bool) -> Result<()> {
+/// Which disks `unlock` opens.
+pub struct Wanted {
+    /// By default, only a disk that this version has enrolled.
+    pub min_version: Option<u32>,
+    pub needs_dma: bool,
+    pub identity: Option<Identity>,
+}
+
+/// Opens the disk as `/dev/mapper/name`, and says with which of the sealing keys.
+pub fn unlock(disk: &Path, name: &str, wanted: &Wanted) -> Result<Level> {
     let space = Workspace::new(disk)?;
     let open = || {
         let token = &space.metadata()?["tokens"]["0"];
@@ -274,69 +259,25 @@ pub fn unlock(disk: &Path, name: &str, min_version: Option<u32>, needs_dma: bool
         let level = level().ok_or_else(|| Error::other("no sealing key has been enrolled"))?;
         // A host that has learnt an earlier version's key could offer a disk of its own making.
         let own = sealing_key(None, false)?.1.version;
-        if level.version < own.min(min_version.unwrap_or(own)) {
+        if level.version < own.min(wanted.min_version.unwrap_or(own)) {
             let version = level.version;
             return Err(Error::other(format!(
                 "the earlier version {version} has enrolled it"
             )));
         }
-        if needs_dma && !level.dma_protected {
+        if wanted.needs_dma && !level.dma_protected {
             return Err(Error::other(
                 "it was enrolled on a machine whose DMA was not protected",
             ));
         }
         let (key, _) = sealing_key(Some(level.version), !level.dma_protected)?;
         fs::write(space.0.join("sealed"), key)?;
-        space.open(disk, name).map_err(|error| {
+        space.open(disk, name, wanted.identity).map_err(|error| {
             Error::other(format!(
                 "it does not open with this image on this machine: {error}"
             ))
-        })
+        })?;
+        Ok(level)
     };
     open().map_err(at(disk))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn header_with_any_weaker_value_is_refused() {
-        let good = json!({
-            "segments": {"0": {
-                "type": "crypt", "offset": "2097152", "size": "dynamic", "iv_tweak": "0",
-                "encryption": CIPHER, "sector_size": 4096, "integrity": null,
-            }},
-            "keyslots": {"0": {
-                "type": "luks2", "key_size": 64, "af": {"hash": "sha256", "stripes": 4000},
-                "area": {"encryption": CIPHER, "key_size": 64},
-                "kdf": {"type": "pbkdf2", "hash": "sha256"},
-            }},
-            "digests": {"0": {"hash": "sha256", "digest": "A".repeat(44)}},
-            "config": {"requirements": null},
-        });
-        assert!(check(&good));
-        for (place, value) in [
-            ("/segments/0/type", json!("linear")),
-            ("/segments/0/offset", json!("4194304")),
-            ("/segments/0/iv_tweak", json!("8")),
-            ("/segments/0/encryption", json!("cipher_null-ecb")),
-            ("/segments/0/sector_size", json!(512)),
-            ("/segments/0/integrity", json!({"type": "none"})),
-            ("/keyslots/0/area/encryption", json!("cipher_null-ecb")),
-            ("/digests/0/digest", json!("AA==")),
-            (
-                "/digests",
-                json!({"0": good["digests"]["0"], "1": good["digests"]["0"]}),
-            ),
-            (
-                "/config/requirements",
-                json!({"mandatory": ["online-reencrypt-v2"]}),
-            ),
-        ] {
-            let mut bad = good.clone();
-            *bad.pointer_mut(place).unwrap() = value;
-            assert!(!check(&bad), "{place}");
-        }
-    }
 }

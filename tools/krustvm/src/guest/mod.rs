@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only
 //! `krustvm guest`: what a signed guest asks of Rcore.
 
+mod header;
 pub mod luks;
 mod mappings;
+pub mod power_button;
+pub mod system;
 mod transport;
 
 use std::io::{Error, Result};

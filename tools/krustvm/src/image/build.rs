@@ -106,6 +106,15 @@ pub fn build(inputs: &Inputs, output: &Path) -> Result<Digest> {
     Ok(measurement)
 }
 
+/// Fails as [`build`] would for this kernel and this command line, or for want of a shim.
+pub fn check_parts(kernel: Kernel, append: &str) -> Result<()> {
+    let carries_paravisor = split_shim(&shim(None)?).1.is_some();
+    let io_path = io_path::choose(&Policy::OPEN, None, &kernel, carries_paravisor);
+    let has_paravisor = io_path.map_err(Error::other)? == IoPath::Paravisor;
+    let line = append::command_line(append, &kernel, false, has_paravisor)?;
+    command_line(&line).map(drop)
+}
+
 /// A slip of the hand must not cost a key, a kernel or a device node.
 fn refuse_to_replace_other_files(output: &Path) -> Result<()> {
     let Ok(found) = output.metadata() else {

@@ -28,9 +28,11 @@ pub struct Kernel {
 
 impl Kernel {
     pub fn read(path: &Path) -> Result<Self> {
-        unpack(files::read(path, LIMIT)?)
-            .and_then(Self::new)
-            .map_err(at(path))
+        Self::from_file(files::read(path, LIMIT)?).map_err(at(path))
+    }
+
+    pub fn from_file(file: Vec<u8>) -> Result<Self> {
+        unpack(file).and_then(Self::new)
     }
 
     fn new(bytes: Vec<u8>) -> Result<Self> {

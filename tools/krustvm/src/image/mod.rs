@@ -25,7 +25,8 @@ use sha2::{Digest as _, Sha256};
 
 use crate::fields::Fields;
 use crate::files::{self, at};
-pub use build::{Inputs, build};
+pub use build::{Inputs, build, check_parts};
+pub use kernel::Kernel;
 
 pub struct Image {
     pub manifest: Manifest,

@@ -82,7 +82,7 @@ fn mask(list: &Value) -> Option<u32> {
 }
 
 /// Gives the bytes, or else what the value needs.
-fn size(value: &Value) -> std::result::Result<u64, String> {
+pub fn size(value: &Value) -> std::result::Result<u64, String> {
     const A_SIZE: &str = "a whole number of bytes, or one with K, M or G, such as \"64M\"";
     let text = match value {
         Value::Integer(bytes) => &bytes.to_string(),

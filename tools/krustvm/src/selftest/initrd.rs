@@ -5,12 +5,13 @@ use std::io::{Cursor, Error, Result};
 
 use cpio::NewcBuilder;
 
+use crate::files;
+
 /// What the guest prints when it has booted.
 pub const READY: &str = "selftest is ready\n";
 /// What it prints after each line, with that line's status.
 pub const ENDED: &str = "selftest line gave ";
 
-const EM_AARCH64: [u8; 2] = [183, 0];
 /// The mode of a plain file that anybody may run.
 const PROGRAM: u32 = 0o100755;
 
@@ -31,12 +32,7 @@ while read -r line; do sh -ec "$line" </dev/null 2>&1; echo "{ENDED}$?"; done
 
 /// Packs a "newc" archive.
 pub fn build(busybox: &[u8]) -> Result<Vec<u8>> {
-    let for_arm64 = busybox.starts_with(b"\x7fELF") && busybox.get(18..20) == Some(&EM_AARCH64);
-    // A program's first page names its loader, if it needs one.
-    let dynamic = busybox[..busybox.len().min(4096)]
-        .windows(8)
-        .any(|name| name == b"/lib/ld-");
-    if !for_arm64 || dynamic {
+    if !files::is_static_arm64(busybox) {
         return Err(Error::other(
             "not a static arm64 program; install busybox-static",
         ));

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only
 //! The command line, from which the manual pages and the completions are made too.
 
+mod owner;
+
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -54,6 +56,7 @@ pub fn command() -> Command {
         platform(),
         run(),
         selftest(),
+        owner::ssh(),
         status(),
     ];
     group("krustvm", env!("CARGO_PKG_DESCRIPTION"), members).version(env!("CARGO_PKG_VERSION"))
@@ -160,8 +163,13 @@ fn image() -> Command {
     let log = Command::new("log")
         .about("Print what a guest wrote to its sealed console")
         .arg(operand("FILE", "A copy of the guest's serial console"))
-        .arg(file("key", "The private key that signed its image").required(true));
-    group("image", "Signed images", [build, inspect, log])
+        .arg(file(
+            "key",
+            "The private key that signed its image [default: your converted VM's]",
+        ))
+        .arg(owner::vm().conflicts_with("key"));
+    let members = [build, owner::convert(), inspect, log, owner::upgrade()];
+    group("image", "Signed images", members)
 }
 
 fn platform() -> Command {
@@ -346,6 +354,6 @@ fn guest() -> Command {
     group(
         "guest",
         "For root in a signed guest",
-        [report, sealing_key, enrol, unlock],
+        [report, sealing_key, enrol, unlock, owner::system()],
     )
 }
