@@ -93,6 +93,7 @@ def test_dirty_file_system_is_refused(laptop, damage):
         ("gzip <debian.img >disk", "unpack it first if it is compressed"),
         (": >disk", "it has no file system"),
         ("head -c 40000000 debian.img >disk", "it is cut short; copy it again"),
+        ("qemu-img convert -O qcow2 debian.img disk; truncate -s -200K disk", "it is cut short"),
         ("truncate -s 1M disk; /sbin/mkswap disk", "it has swap, but no system on ext4"),
         ("mkdir disk", "it is a folder"),
         ("true", "disk: No such file"),

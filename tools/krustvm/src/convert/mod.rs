@@ -223,6 +223,10 @@ fn instruct(vm: &Vm, output: &Path, out: &mut impl Write) -> Result<()> {
     let Vm { name, folder } = vm;
     let (keys, output) = (folder.display(), output.display());
     let (qemu, xml) = (launch::qemu_line(name), launch::libvirt_xml(name));
+    if let Ok(signer) = vm.signer_key().read_link() {
+        let signer = signer.display();
+        writeln!(out, "Your signing key stays in {signer}. Back it up too.")?;
+    }
     write!(
         out,
         "\

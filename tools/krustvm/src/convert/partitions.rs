@@ -34,6 +34,9 @@ pub fn list(folder: &Path, disk: &str) -> Result<Vec<Partition>> {
     let table = tool::run(partx.arg(disk).current_dir(folder))?.stdout;
     let disk_bytes = File::open(folder.join(disk))?.seek(SeekFrom::End(0))?;
     let probe = |number, start: u64, limit: Option<u64>| -> Result<Partition> {
+        if start.saturating_add(limit.unwrap_or_default()) > disk_bytes {
+            return Err(Error::other("it is cut short; copy it again"));
+        }
         let mut blkid = BLKID.command()?;
         blkid.args(["--probe", "--output=udev", &format!("--offset={start}")]);
         blkid.args(limit.map(|size| format!("--size={size}")));

@@ -5,10 +5,11 @@ use std::fs::{self, File};
 use std::io::{Error, Result};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
 
 use serde_json::Value;
 
-use crate::tool::{self, QEMU_IMG, say};
+use crate::tool::{self, QEMU_IMG, Running, say};
 
 /// Tools take a comma, a colon or a question mark in a name for syntax. So they get a link.
 pub const LINK: &str = "source";
@@ -34,8 +35,12 @@ impl Source {
             _ => error,
         })?;
         let info: Value = serde_json::from_str(&info)?;
+        let format = format(&info)?;
+        if format == "qcow2" {
+            check_qcow2(work)?;
+        }
         Ok(Self {
-            format: format(&info)?,
+            format,
             bytes: info["virtual-size"].as_u64().unwrap_or_default(),
             work: work.into(),
         })
@@ -53,6 +58,19 @@ impl Source {
         let found = look(RAW)?;
         fs::remove_file(self.work.join(RAW))?;
         Ok(found)
+    }
+}
+
+/// What lies beyond the end of a file that has been cut would otherwise read as zeroes.
+fn check_qcow2(work: &Path) -> Result<()> {
+    const ONLY_WASTED_ROOM: i32 = 3;
+    let mut check = QEMU_IMG.command()?;
+    check.args(["check", "-q", "-f", "qcow2", LINK]);
+    // It has a line for each cluster that is missing.
+    check.stderr(Stdio::null()).current_dir(work);
+    match Running::start(&mut check)?.wait(|| Ok(()))?.code() {
+        Some(0 | ONLY_WASTED_ROOM) => Ok(()),
+        _ => Err(Error::other("it is cut short or damaged; copy it again")),
     }
 }
 

@@ -93,7 +93,7 @@ fn find_root(partitions: &[Partition]) -> Result<&Partition> {
     let reason = match roots[..] {
         [root] => return Ok(root),
         [] if kinds.is_empty() => {
-            "it has no file system; give a disk image, and unpack it first if it is compressed"
+            "it has no file system, or is cut short; give a whole disk image, and unpack it first if it is compressed"
                 .into()
         }
         [] => format!(
