@@ -8,7 +8,7 @@ import pytest
 
 from tests.harness.rigs.host import eventually, sh, status
 from tests.harness.rigs.signed import LAB_RISKS
-from tests.operations.libvirt import ROOT, Virsh, libvirt_host
+from tests.operations.libvirt import ROOT, Virsh, libvirt_host, packaged_limit, start_daemon
 from tests.operations.rig import Setup
 from tools.lab import disk
 
@@ -50,6 +50,8 @@ def test_image_is_converted_under_kvm_and_runs_under_libvirt(kernel, tmp_path):
         # libvirt's default network needs netfilter, which the lab's kernel lacks.
         to_user = "sed \"s/type='network'/type='user'/; /source network/d\""
         sh(host, f"{to_user} {ROOT}{IMAGES}/debian-vm/domain.xml >/tmp/domain.xml")
+        # The daemon has a mount namespace of its own, from before that folder was mounted.
+        start_daemon(host, packaged_limit())
         virsh = Virsh(host)
         virsh.must("define --validate /tmp/domain.xml")
         virsh.must("start debian")
