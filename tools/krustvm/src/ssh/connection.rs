@@ -20,7 +20,8 @@ pub const ALIAS: &str = "krustvm-guest";
 /// ssh's exit code for a failure of its own.
 pub const FAILED: u8 = 255;
 
-const STRANGER: Limits = Limits {
+/// For a request with a short answer, which may come from a stranger.
+pub const QUESTION: Limits = Limits {
     bytes: 1 << 20,
     time: Duration::from_secs(180),
 };
@@ -74,7 +75,7 @@ impl Connection {
             connection.socket(),
         ];
         with_settings(&mut ssh, own);
-        let outcome = tool::run_within(ssh.args(["--", &route.host, script]), STRANGER)?;
+        let outcome = tool::run_within(ssh.args(["--", &route.host, script]), QUESTION)?;
         Ok((connection, outcome))
     }
 

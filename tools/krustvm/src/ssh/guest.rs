@@ -6,7 +6,7 @@ use std::io::{Error, ErrorKind, Result, Write};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use super::connection::{Connection, FAILED};
+use super::connection::{Connection, FAILED, QUESTION};
 use super::route::Route;
 use super::trust::{Attested, Choices};
 use crate::files::{self, at};
@@ -17,10 +17,6 @@ use crate::{attest, keys};
 
 const LONGEST_BOOT: Duration = Duration::from_secs(15 * 60);
 const RETRY: Duration = Duration::from_secs(2);
-const QUESTION: Limits = Limits {
-    bytes: 1 << 20,
-    time: Duration::from_secs(180),
-};
 const LAST_WORD: Limits = Limits {
     time: Duration::from_secs(30),
     ..QUESTION
