@@ -18,7 +18,7 @@ unexport LINUX LINUX_SRC CONFIG LLVM T PART SIZE SETUPS ROUNDS PROFILE OUT BOARD
 
 PYTHON := tools/python
 
-.PHONY: help assurance bench command deb demo guest-kernel kernel patch rpi4 shim signed-guest tcb test test-all
+.PHONY: help assurance bench command deb demo guest-kernel kernel patch rpi4 service-parts shim signed-guest tcb test test-all
 
 help: ## Show this text
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-13s %s\n", $$1, $$2 }'
@@ -52,6 +52,9 @@ signed-guest: ## Build a kernel and an initrd to sign, and the command that sign
 	@$(PYTHON) -m tools $@
 
 shim: ## Build the shim, for a krustvm command that was built without one
+	@$(PYTHON) -m tools $@
+
+service-parts: ## Build the parts of service VMs, for a krustvm command that was built without them
 	@$(PYTHON) -m tools $@
 
 patch: ## Export the change to the kernel as a plain patch

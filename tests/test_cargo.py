@@ -9,7 +9,8 @@ from tests.harness import cargo
 
 SUITES = {
     "rcore": partial(cargo.rcore_target, "test"),
-    "shim": partial(cargo.shim_target, "test"),
+    "service": partial(cargo.member_target, "service", "test"),
+    "shim": partial(cargo.member_target, "shim", "test"),
     "command": partial(cargo.command, "test", "--locked", "--no-fail-fast"),
 }
 

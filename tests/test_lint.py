@@ -37,8 +37,9 @@ def test_rustfmt_and_clippy_on_rcore():
     passes(cargo.rcore_target("lint"))
 
 
-def test_rustfmt_and_clippy_on_the_shim():
-    passes(cargo.shim_target("lint"))
+@pytest.mark.parametrize("member", ["service", "shim"])
+def test_rustfmt_and_clippy_on_what_runs_in_guests(member):
+    passes(cargo.member_target(member, "lint"))
 
 
 def test_rustfmt_on_the_command():

@@ -7,7 +7,7 @@ and `make test` checks it.
     assurance   `make assurance`                     demo        `make demo`
     lab         the emulated host                    packaging   Debian packages and the SD card
     linux       the patched kernel                   images      initrds and file systems
-    crates      Rcore, the shim and the command
+    crates      Rcore, the shim, the service VMs and the command
     common      the cache, apt, Rust and child processes
 
 These run on Debian's Python, with Debian's packages alone. `krustvm/` is not Python: it is the

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 
 from tools.common import bootstrap, show_products
-from tools.crates import krustvm, shim
+from tools.crates import krustvm, service, shim
 from tools.linux import kernel, patch
 from tools.linux.kernel import Spec
 from tools.packaging import guest_initrd, host_debs, kernel_deb, rpi4_card
@@ -61,6 +61,10 @@ def _rpi4() -> Products:
     return {"SD card": rpi4_card.build(Spec.rpi4())}
 
 
+def _service_parts() -> Products:
+    return {"Parts": service.parts()}
+
+
 def _shim() -> Products:
     return {"Shim": shim.binary()}
 
@@ -72,6 +76,7 @@ _TARGETS: dict[str, Callable[[], Products]] = {
     "kernel": _kernel,
     "patch": _patch,
     "rpi4": _rpi4,
+    "service-parts": _service_parts,
     "shim": _shim,
     "signed-guest": _signed_guest,
 }

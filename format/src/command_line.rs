@@ -36,6 +36,14 @@ pub fn normalised(word: &[u8]) -> impl Iterator<Item = u8> {
         .map(|&byte| if byte == b'-' { b'_' } else { byte })
 }
 
+/// Whether the kernel's part of `line` has a word with this `name`, with any value or none.
+pub fn has_word(line: &[u8], name: &str) -> bool {
+    words(kernels_part(line)).any(|word| {
+        let found = normalised(word).take_while(|&byte| byte != b'=');
+        found.eq(name.bytes())
+    })
+}
+
 /// Whether `line` may turn the debug console on.
 ///
 /// It errs towards yes: every value but 0 counts, so does the word within a quoted value, and a

@@ -18,6 +18,8 @@ mod devices;
 #[cfg(feature = "images")]
 mod layout;
 #[cfg(feature = "images")]
+pub mod log;
+#[cfg(feature = "images")]
 mod manifest;
 #[cfg(feature = "images")]
 mod movable;
@@ -25,9 +27,12 @@ mod movable;
 pub mod paravisor;
 #[cfg(feature = "images")]
 mod payload;
+mod peers;
 mod policy;
 #[cfg(feature = "images")]
 pub mod report;
+#[cfg(feature = "paravisor")]
+pub mod ring;
 #[cfg(feature = "images")]
 pub mod shim;
 
@@ -40,6 +45,7 @@ pub use manifest::Manifest;
 pub use movable::{Platforms, Terms};
 #[cfg(feature = "images")]
 pub use payload::check_payload;
+pub use peers::{Peer, Peers};
 pub use policy::{Policy, calls};
 
 /// The first page holds an arm64 Image header, the manifest, the command line and the signature.
@@ -53,6 +59,8 @@ pub const DEVICES: core::ops::Range<usize> = 448..512;
 pub const PLATFORMS: core::ops::Range<usize> = 512..1024;
 /// Where the command line is in the first page.
 pub const COMMAND_LINE: core::ops::Range<usize> = 1024..3072;
+/// Where the VMs with which an image may be linked are in the first page.
+pub const PEERS: core::ops::Range<usize> = 3072..SIGNATURE;
 /// Where the signature is in the first page. The measurement covers the rest, and then the shim.
 pub const SIGNATURE: usize = PAGE - 64;
 /// The last bytes of the file. A kernel may end in zeros, which is also what a cut file leaves.
@@ -76,13 +84,16 @@ pub enum Error {
 /// What the signer of an image that is not movable signs. The context keeps a key that has other uses
 /// from signing one by chance.
 pub fn signed_message(measurement: &Digest) -> [u8; 64] {
-    let mut message = [0; 64];
-    let bytes = SIGNING_CONTEXT.iter().chain(measurement);
-    message
-        .iter_mut()
-        .zip(bytes)
-        .for_each(|(to, from)| *to = *from);
-    message
+    joined(&[&SIGNING_CONTEXT, measurement])
+}
+
+/// The `fields` one after another.
+fn joined<const N: usize>(fields: &[&[u8]]) -> [u8; N] {
+    let mut bytes = [0; N];
+    for (to, from) in bytes.iter_mut().zip(fields.iter().copied().flatten()) {
+        *to = *from;
+    }
+    bytes
 }
 
 /// The part of `bytes` before the first NUL.

@@ -24,6 +24,8 @@ pub struct Manifest {
     pub is_movable: bool,
     /// Whether its VM may own PCI devices, which a movable one cannot.
     pub takes_devices: bool,
+    /// Whether it names peers. Such an image has a list of devices too, which may be empty.
+    pub has_peers: bool,
 }
 
 const FORMAT: u32 = 1;
@@ -31,6 +33,8 @@ const FORMAT: u32 = 1;
 const MOVABLE_FORMAT: u32 = 2;
 /// So does one that cannot give a VM a device.
 const DEVICES_FORMAT: u32 = 3;
+/// And one that cannot link VMs.
+const PEERS_FORMAT: u32 = 4;
 const HEADER: usize = 64;
 /// `b` to the shim, on the second page.
 const BRANCH: u32 = 0x1400_0000 | (PAGE as u32 / 4);
@@ -38,20 +42,20 @@ const BRANCH: u32 = 0x1400_0000 | (PAGE as u32 / 4);
 const IMAGE_FLAGS: u64 = 0b1010;
 
 /// Takes fields off the front of some bytes.
-struct Reader<'a>(&'a [u8]);
+pub(crate) struct Reader<'a>(pub &'a [u8]);
 
 impl Reader<'_> {
-    fn bytes<const N: usize>(&mut self) -> [u8; N] {
+    pub fn bytes<const N: usize>(&mut self) -> [u8; N] {
         let (field, rest) = self.0.split_first_chunk().unwrap_or((&[0; N], &[]));
         self.0 = rest;
         *field
     }
 
-    fn u32(&mut self) -> u32 {
+    pub fn u32(&mut self) -> u32 {
         u32::from_le_bytes(self.bytes())
     }
 
-    fn u64(&mut self) -> u64 {
+    pub fn u64(&mut self) -> u64 {
         u64::from_le_bytes(self.bytes())
     }
 }
@@ -72,7 +76,7 @@ impl Manifest {
         if magic != Self::MAGIC {
             return Err(Error::Magic);
         }
-        if ![FORMAT, MOVABLE_FORMAT, DEVICES_FORMAT].contains(&format) {
+        if !(FORMAT..=PEERS_FORMAT).contains(&format) {
             return Err(Error::Format(format));
         }
         let manifest = Self {
@@ -95,7 +99,8 @@ impl Manifest {
             kernel_digest: from.bytes(),
             name: from.bytes(),
             is_movable: format == MOVABLE_FORMAT,
-            takes_devices: format == DEVICES_FORMAT,
+            takes_devices: format >= DEVICES_FORMAT,
+            has_peers: format == PEERS_FORMAT,
         };
         if manifest.to_bytes()? != *bytes {
             return Err(Error::Inconsistent);
@@ -121,13 +126,14 @@ impl Manifest {
         if padding.any(|&byte| byte != 0) || policy.calls & !calls::ALL != 0 || !pool_fits {
             return Err(Error::Inconsistent);
         }
-        let format = match (self.is_movable, self.takes_devices) {
-            (false, false) => FORMAT,
-            (true, false) => MOVABLE_FORMAT,
-            (false, true) => DEVICES_FORMAT,
-            (true, true) => return Err(Error::Inconsistent),
+        let format = match (self.is_movable, self.takes_devices, self.has_peers) {
+            (false, false, false) => FORMAT,
+            (true, false, false) => MOVABLE_FORMAT,
+            (false, true, false) => DEVICES_FORMAT,
+            (false, true, true) => PEERS_FORMAT,
+            _ => return Err(Error::Inconsistent),
         };
-        let fields: [&[u8]; 24] = [
+        Ok(crate::joined(&[
             &BRANCH.to_le_bytes(),
             &Self::MARK,
             &layout.text_offset.to_le_bytes(),
@@ -152,12 +158,6 @@ impl Manifest {
             &self.initrd_digest,
             &self.kernel_digest,
             &self.name,
-        ];
-        let mut bytes = [0; Self::SIZE];
-        bytes
-            .iter_mut()
-            .zip(fields.into_iter().flatten())
-            .for_each(|(to, from)| *to = *from);
-        Ok(bytes)
+        ]))
     }
 }

@@ -51,7 +51,7 @@ pub struct Terms<'a> {
 impl Terms<'_> {
     /// What the signer signs.
     pub fn signed_message(&self) -> [u8; 664] {
-        let fields: [&[u8]; 9] = [
+        crate::joined(&[
             &SIGNING_CONTEXT,
             self.measurement,
             self.name,
@@ -61,11 +61,6 @@ impl Terms<'_> {
             &self.policy.max_vcpus.to_le_bytes(),
             &self.policy.max_granted.to_le_bytes(),
             self.platforms.0.as_flattened(),
-        ];
-        let mut message = [0; _];
-        for (to, from) in message.iter_mut().zip(fields.into_iter().flatten()) {
-            *to = *from;
-        }
-        message
+        ])
     }
 }

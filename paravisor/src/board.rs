@@ -3,10 +3,14 @@
 
 use alloc::vec::Vec;
 
+use krustvm_format::paravisor::SERVICE_REGISTER_BYTES;
+use krustvm_format::ring::LINK_BYTES;
+
 use crate::abi::{self, Part};
 use crate::machine::{Span, overlap};
+use crate::virtio::Kind;
 
-const PARTS: [Part; 11] = [
+const PARTS: [Part; 13] = [
     Part::PciConfig,
     Part::PciIo,
     Part::PciMemory,
@@ -18,6 +22,8 @@ const PARTS: [Part; 11] = [
     Part::Dimms,
     Part::Mailbox,
     Part::Console,
+    Part::Services,
+    Part::Distributor,
 ];
 
 /// The addresses of one part of the machine.
@@ -39,11 +45,15 @@ pub struct Board {
     ram: Vec<Span>,
     /// The paravisor's part of that RAM.
     own: Span,
+    link_bytes: u64,
     /// In ascending order.
     regions: Vec<Region>,
     vcpus: u64,
     /// These mean nothing unless a region is a console.
     pub(crate) console_keys: ConsoleKeys,
+    /// The INTID of the interrupt of its services, if it has any.
+    pub(crate) service_interrupt: u64,
+    hides_hosts_io: bool,
 }
 
 impl Board {
@@ -62,13 +72,34 @@ impl Board {
         Self {
             ram: ram.iter().map(span).collect(),
             own: base..base + header.size,
+            link_bytes: Self::link_bytes(header),
             regions,
             vcpus: header.nr_vcpus,
             console_keys: ConsoleKeys {
                 secret: header.console_key,
                 sender: header.console_sender,
             },
+            service_interrupt: header.service_interrupt,
+            hides_hosts_io: header.hides_hosts_io != 0,
         }
+    }
+
+    /// How much of the end of the paravisor's memory is for its services. This needs no heap.
+    pub fn link_bytes(header: &abi::ParavisorHeader) -> u64 {
+        let mut listed = header.regions[..header.nr_regions as usize].iter();
+        let transports = listed.find(|region| region.part == Part::Services as u64);
+        let count = transports.map_or(0, |region| region.range.size / SERVICE_REGISTER_BYTES);
+        count * LINK_BYTES as u64
+    }
+
+    pub(crate) fn links(&self) -> Span {
+        self.own.end - self.link_bytes..self.own.end
+    }
+
+    /// Whether the host's virtio devices of this `kind` are hidden, lest the guest take one for a
+    /// service's. The host could keep the service away, and offer its own `/dev/vda`.
+    pub(crate) fn hides(&self, kind: Kind) -> bool {
+        self.hides_hosts_io && matches!(kind, Kind::Block | Kind::Network | Kind::Scsi)
     }
 
     pub(crate) fn vcpus(&self) -> u64 {

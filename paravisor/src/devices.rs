@@ -76,7 +76,9 @@ impl Devices {
             Part::FwCfg => self.fw_cfg.access(context, base, access),
             Part::Flash => Ok(Verdict::Pass),
             Part::Dimms => Ok(self.dimms.access(context, base, access)),
-            Part::Mailbox | Part::Console => unreachable!("these are not the host's"),
+            Part::Mailbox | Part::Console | Part::Services | Part::Distributor => {
+                unreachable!("these have been served")
+            }
         }
     }
 

@@ -31,6 +31,7 @@ mod own_devices;
 mod paravisor;
 mod pci;
 mod pool;
+mod services;
 mod shim;
 mod sync;
 mod virtio;
@@ -38,6 +39,8 @@ mod windows;
 
 pub use board::Board;
 pub use krustvm_bindings as abi;
-pub use machine::{Access, Bar, Machine, PAGE_SIZE, Page, Rights, Span, Stop, Verdict};
+pub use machine::{
+    Access, Bar, LinkState, Links, Machine, PAGE_SIZE, Page, Rights, Span, Stop, Verdict,
+};
 pub use paravisor::Paravisor;
 pub use sync::Mutex;

@@ -33,12 +33,46 @@ pub struct Bar {
     pub span: Span,
 }
 
+/// How far a link to a service has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LinkState {
+    /// The service is not running.
+    Down,
+    /// It has nothing of this VM's.
+    Up,
+    /// It has been granted pages.
+    Granted,
+}
+
+/// The VM's links to its services, each by its number, and what waiting for one takes.
+#[allow(missing_docs)]
+pub trait Links {
+    fn link_state(&self, link: usize) -> LinkState;
+    /// Says whether Rcore has taken the grant, which it does unless the link has gone down.
+    fn grant_to_service(&self, link: usize, pages: Span) -> bool;
+    fn revoke_from_service(&self, link: usize);
+    /// Rings the service, after every earlier store.
+    fn ring(&self, link: usize);
+    /// Takes the VM's news, and gives a bit for each link whose state has changed.
+    fn take_changed_links(&self) -> u64;
+    /// Has this vCPU poll now, and at all further news.
+    fn listen(&self, vcpu: u64);
+    /// Raises an SPI on the calling vCPU.
+    fn interrupt(&self, id: u64, priority: u8);
+
+    /// By the VM's own clock.
+    fn seconds(&self) -> u64;
+    /// Lets the host run something else.
+    fn pause(&self);
+}
+
 /// The VM. A load or a store is little-endian, and atomic if it is aligned.
 #[allow(missing_docs)]
-pub trait Machine {
+pub trait Machine: Links {
     fn load16(&self, address: u64) -> u16;
     fn load32(&self, address: u64) -> u32;
     fn load64(&self, address: u64) -> u64;
+    fn store8(&self, address: u64, value: u8);
     fn store16(&self, address: u64, value: u16);
     fn store32(&self, address: u64, value: u32);
     fn store64(&self, address: u64, value: u64);

@@ -14,6 +14,7 @@ use crate::devices::Devices;
 use crate::machine::{Access, Machine, Span, Stop, Verdict};
 use crate::own_devices::OwnDevices;
 use crate::pool::Pool;
+use crate::services::Services;
 use crate::sync::{Mutex, RwLock};
 use crate::windows;
 
@@ -22,6 +23,7 @@ pub struct Paravisor<M> {
     context: Context<M>,
     devices: RwLock<Devices>,
     own_devices: OwnDevices,
+    services: Services,
     retired: AtomicBool,
 }
 
@@ -33,6 +35,7 @@ impl<M: Machine> Paravisor<M> {
         Self {
             devices: RwLock::new(Devices::new(&board)),
             own_devices: OwnDevices::new(&machine, &board),
+            services: Services::new(&board),
             context: Context {
                 machine,
                 board,
@@ -56,7 +59,7 @@ impl<M: Machine> Paravisor<M> {
 
     /// Whether no event needs it any more.
     pub fn is_finished(&self) -> bool {
-        self.has_retired() && self.own_devices.is_empty()
+        self.has_retired() && self.own_devices.is_empty() && self.services.is_empty()
     }
 
     /// Serves an access of the guest's.
@@ -66,6 +69,9 @@ impl<M: Machine> Paravisor<M> {
         };
         if let Some(data) = self.own_devices.serve(self.machine(), region, access) {
             return Ok(Verdict::Done(data));
+        }
+        if let Some(verdict) = self.services.serve(&self.context, region, access) {
+            return Ok(verdict);
         }
         if self.has_retired() {
             return Ok(Verdict::Pass);
@@ -77,7 +83,15 @@ impl<M: Machine> Paravisor<M> {
         }
     }
 
-    /// Gives the guest all that its devices have finished.
+    /// Gives the guest all that its services have finished, if this `vcpu` listens to them.
+    #[inline]
+    pub fn poll_services(&self, vcpu: u64) {
+        if !self.services.is_empty() {
+            self.services.poll(&self.context, vcpu);
+        }
+    }
+
+    /// Gives the guest all that the host's devices have finished.
     pub fn poll(&self) -> Result<(), Stop> {
         let devices = self.devices.read();
         devices.poll(&self.context)?;

@@ -27,8 +27,10 @@ const _: () = {
     same_layout!(abi::ParavisorHeader, format::Header: code, size, max_pool, guest_pc, nr_vcpus);
     same_layout!(abi::ParavisorHeader, format::Header: nr_ram, ram, nr_regions, regions);
     same_layout!(abi::ParavisorHeader, format::Header: console_key, console_sender);
+    same_layout!(abi::ParavisorHeader, format::Header: service_interrupt);
     same_parts!(PciConfig, PciIo, PciMemory, VirtioMmio, Redistributors, Its);
-    same_parts!(Mailbox, Console);
+    same_parts!(Mailbox, Console, Services, Distributor);
+    assert!(abi::LINK_BYTES == krustvm_format::ring::LINK_BYTES as u64);
     assert!(abi::PARAVISOR_STACK_BYTES == format::STACK_BYTES);
     assert!(abi::Error::NewerImage as u32 == mailbox::refusal::NEWER_IMAGE);
     assert!(abi::Error::Policy as u32 == mailbox::refusal::POLICY);

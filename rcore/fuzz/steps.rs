@@ -13,7 +13,7 @@ mod rig;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use oracle::{Devices, Dice, Moves};
+use oracle::{Devices, Dice, Linking, Moves};
 
 const MILLION: u64 = 1_000_000;
 static STEPS: AtomicU64 = AtomicU64::new(0);
@@ -39,8 +39,16 @@ fn assign_devices(bytes: &[u8]) -> u64 {
     devices.tally.values().sum()
 }
 
+fn link_vms(bytes: &[u8]) -> u64 {
+    let (mut dice, mut linking) = (Dice::new(bytes), Linking::new());
+    while linking.roll(&mut dice) {}
+    linking.finish();
+    linking.tally.values().sum()
+}
+
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let steps = match bytes {
+        [0xa0..=0xbf, rest @ ..] => link_vms(rest),
         [0xc0..=0xdf, rest @ ..] => assign_devices(rest),
         [0xe0..=0xff, rest @ ..] => move_vms(rest),
         _ => take_steps(bytes),

@@ -43,6 +43,8 @@ pub struct Processor {
     pub points: Points,
     /// The same as they were when a guest last came to EL2 here.
     pub seen_points: Points,
+    /// What Rcore last took back out of the last list register.
+    pub last_list_register: u64,
     /// What a guest does next.
     pub script: VecDeque<Op>,
     /// The physical SError that is pending.
@@ -237,6 +239,29 @@ impl<'cpu> Loaded<'cpu> {
             let replaced = std::mem::replace(&mut cpu.points, points.clone());
             cpu.hosts_points.get_or_insert(replaced);
         });
+    }
+
+    /// Takes the last list register if the host has left it empty, and gives its `ICH_HCR_EL2`.
+    pub fn borrow_last_list_register(&mut self) -> Option<u64> {
+        let gicv3 = self.0.gicv3;
+        self.0.processor(|cpu| {
+            let interrupts = &cpu.interrupts;
+            let hosts = interrupts.used().get(LIST_REGISTERS - 1);
+            (gicv3 && hosts.is_none_or(|&value| value == 0)).then_some(interrupts.hcr)
+        })
+    }
+
+    pub fn set_last_list_register(&mut self, value: u64) {
+        self.0
+            .processor(|cpu| cpu.interrupts.lrs[LIST_REGISTERS - 1] = value);
+    }
+
+    /// Empties it again, and gives what it had become.
+    pub fn return_last_list_register(&mut self, _hosts_controls: u64) -> u64 {
+        self.0.processor(|cpu| {
+            cpu.last_list_register = std::mem::take(&mut cpu.interrupts.lrs[LIST_REGISTERS - 1]);
+            cpu.last_list_register
+        })
     }
 
     pub fn mdscr(&self) -> u64 {

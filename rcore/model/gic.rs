@@ -60,7 +60,8 @@ pub struct Gic {
 }
 
 impl Gic {
-    pub fn new(config: &GicConfig) -> Self {
+    /// The first redistributors are those of the CPUs with these `mpidrs`.
+    pub fn new(config: &GicConfig, mpidrs: &[u64]) -> Self {
         let mut registers = RegisterFile::default();
         registers.set(0, 1 << 31);
         registers.set(
@@ -77,6 +78,8 @@ impl Gic {
         let redistributors = (0..).zip(config.redistributors()).map(|(number, _)| {
             let mut registers = RegisterFile::default();
             registers.set(8, number << 8 | 3);
+            let mpidr = mpidrs.get(number as usize).unwrap_or(&0xff_00ff_ffff);
+            registers.set(12, mpidr >> 32 << 24 | mpidr & 0xff_ffff);
             registers
         });
         Self {

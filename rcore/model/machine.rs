@@ -123,7 +123,7 @@ impl Machine {
             cpus: config.mpidrs.iter().map(|_| Processor::default()).collect(),
             firmware: Firmware::new(&config.mpidrs),
             smmus: config.smmus.iter().map(Smmu::new).collect(),
-            gic: config.gic.as_ref().map(Gic::new),
+            gic: config.gic.as_ref().map(|gic| Gic::new(gic, &config.mpidrs)),
             pci: (config.pci.as_ref()).map(|layout| Bus::new(layout, config.cpu_model[3])),
             faulty: None,
             own_accesses: BTreeSet::new(),

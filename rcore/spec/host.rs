@@ -17,6 +17,7 @@ pub mod call {
     pub const IS_OPEN: u64 = 0xc600_4b0a;
     pub const MACHINE_KEY: u64 = 0xc600_4b0b;
     pub const DMA_DEVICE: u64 = 0xc600_4b0c;
+    pub const LOG_READ: u64 = 0xc600_4b0d;
     pub const CREATE: u64 = 0xc600_4b10;
     pub const RAM: u64 = 0xc600_4b11;
     pub const VCPU: u64 = 0xc600_4b12;
@@ -81,6 +82,8 @@ impl Spec {
         };
         match x0 & 0xffff_ffff {
             call::INFO..=call::GIC_INFO | call::DMA_INFO | call::COUNTER => {}
+            // This knows of no entry. `suite/links/log.rs` has those.
+            call::LOG_READ => return self.hosts_ram(x2, PAGE).map(|_| false),
             call::PLATFORM_KEY | call::MACHINE_KEY => return need(x1 <= 1).map(|()| false),
             call::DMA_FAULTS | call::DMA_DEVICE => return Some(false),
             call::SINK => {

@@ -11,6 +11,7 @@ mod device;
 mod guest;
 mod handler;
 mod host;
+mod link;
 mod movable;
 mod window;
 mod word;
@@ -22,6 +23,7 @@ pub use device::{Function, Holder};
 pub use guest::{Action, Entry, Exit};
 pub use handler::{Event, Handler};
 pub use host::{Verdict, call};
+pub use link::{Image, Links, Name, Role};
 pub use movable::{Movable, Page};
 pub use word::Word;
 

@@ -16,8 +16,8 @@ use crate::services::{self, Services};
 use crate::state::{Core, HostCpu, PendingStart};
 use crate::sync::Lock;
 use crate::trust::Secrets;
-use crate::trust::attestation::Attester;
-use crate::vm::Slots;
+use crate::trust::attestation::{Attester, Log};
+use crate::vm::{Bells, Slots};
 use crate::{Error, abi, require};
 
 /// Builds Rcore's state in what is free of `area`.
@@ -44,6 +44,8 @@ pub fn build(info: &abi::BootInfo, mut area: Area) -> Result<&'static Core, Erro
 
     let shared = area.shared(cpus.len())?;
     let slots = Slots::new(area, &ram, geometry.for_guests())?;
+    let bells = Bells::new(area, slots.vms().len())?;
+    let log = Log::new(area)?;
     let (devices, device_table) = Devices::new(area, info, &described)?;
     let host = HostSpace::new(area, &described, geometry, shared, device_table)?;
     let ledger = Ledger::new(area, ram, host)?;
@@ -61,7 +63,9 @@ pub fn build(info: &abi::BootInfo, mut area: Area) -> Result<&'static Core, Erro
         services,
         attester,
         secrets: Lock::new(Secrets::new(&info.trust)),
+        log: Lock::new(log),
         slots,
+        bells,
         shared,
         cpus,
     })

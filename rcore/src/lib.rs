@@ -49,7 +49,7 @@
     clippy::unwrap_used
 )]
 #![cfg_attr(
-    not(all(feature = "assign", feature = "movable", feature = "ordinary")),
+    not(all(feature = "links", feature = "movable", feature = "ordinary")),
     allow(dead_code, reason = "the linker drops what only an absent option uses")
 )]
 

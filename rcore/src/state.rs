@@ -9,16 +9,16 @@ use crate::arch::world::{HostWorld, Interrupts};
 use crate::devices::Devices;
 use crate::dma::Confinement;
 use crate::hardware::Cpu;
-use crate::ids::{VcpuSlot, VmId};
+use crate::ids::{VcpuSlot, VmHandle, VmId};
 use crate::memory::Memory;
 use crate::pci::Pci;
 use crate::platform::Platform;
 use crate::regions::{RunPage, SharedPages};
 use crate::services::Services;
-use crate::sync::{Lock, level};
+use crate::sync::{Before, Held, Lock, level};
 use crate::trust::Secrets;
-use crate::trust::attestation::Attester;
-use crate::vm::Slots;
+use crate::trust::attestation::{Attester, Event, Log};
+use crate::vm::{Bells, ProtectedVm, Slots};
 use crate::{invariant, traps};
 
 /// The state that all CPUs share.
@@ -39,12 +39,29 @@ pub struct Core {
     pub attester: Attester,
     /// The keys and the seed.
     pub secrets: Lock<level::Leaf, Secrets>,
+    /// What has happened to the protected VMs.
+    pub log: Lock<level::Leaf, Log>,
     /// The VMs and the vCPUs.
     pub slots: Slots,
+    /// The doorbells of their links.
+    pub bells: Bells,
     /// The pages that the host can write.
     pub shared: SharedPages,
     /// The physical CPUs.
     pub cpus: &'static [HostCpu],
+}
+
+impl Core {
+    /// Logs an `event` of a VM, which has this `handle`.
+    pub fn record(
+        &self,
+        held: &mut Held<impl Before<level::Leaf>>,
+        event: Event,
+        handle: VmHandle,
+        vm: &ProtectedVm,
+    ) {
+        self.log.lock(held).add(event, handle, vm.signed().ok());
+    }
 }
 
 /// A physical CPU, as the others see it.

@@ -8,11 +8,14 @@
 //!
 //! A lock names its level, and this module names no lock. That keeps it below all that uses it.
 
+use core::cmp::Ordering;
 use core::marker::PhantomData;
+use core::ptr;
 
 use crate::hardware::{TicketMutex, TicketMutexGuard};
 
-/// The places in the lock order, from the outermost in. Two locks of one level never nest.
+/// The places in the lock order, from the outermost in. Two locks of one level nest only by
+/// [`Lock::lock_both`].
 pub mod level {
     /// What a CPU holds when it enters Rcore.
     pub enum Nothing {}
@@ -30,7 +33,7 @@ pub mod level {
     pub enum Smmu {}
     /// One SMMU's real command queue.
     pub enum SmmuQueue {}
-    /// The host's table outside RAM, the keys, a vCPU's power state and a CPU's pending start.
+    /// The host's table outside RAM, the keys, the log, a vCPU's power state and a CPU's pending start.
     pub enum Leaf {}
 }
 
@@ -88,6 +91,23 @@ impl<L, T> Lock<L, T> {
         held: &'a mut Held<impl Before<L>>,
     ) -> (Guard<'a, T>, Held<'a, L>) {
         (self.lock(held), Held(PhantomData))
+    }
+
+    /// Waits for two locks of one level, unless they are the same. This is the only way to hold two,
+    /// and it takes the one at the lower address first, so no cycle can form among them either.
+    pub fn lock_both<'a>(
+        [one, other]: [&'a Self; 2],
+        _: &'a mut Held<impl Before<L>>,
+    ) -> Option<([Guard<'a, T>; 2], Held<'a, L>)> {
+        let guards = match ptr::from_ref(one).cmp(&ptr::from_ref(other)) {
+            Ordering::Equal => return None,
+            Ordering::Less => [one.0.lock(), other.0.lock()],
+            Ordering::Greater => {
+                let others = other.0.lock();
+                [one.0.lock(), others]
+            }
+        };
+        Some((guards, Held(PhantomData)))
     }
 }
 

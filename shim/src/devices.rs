@@ -27,7 +27,8 @@ const PCI_BUS: u64 = 1 << 20;
 pub const PCI_IO: u32 = 1 << 24;
 const SPI: u32 = 0;
 const SPIS: u32 = 988;
-const EDGE_RISING: u32 = 1;
+/// How an interrupt triggers.
+pub const EDGE_RISING: u32 = 1;
 const LEVEL_HIGH: u32 = 4;
 
 /// A shared peripheral interrupt: its number, and how it triggers.

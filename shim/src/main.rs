@@ -16,10 +16,12 @@ use core::convert::Infallible;
 use core::panic::PanicInfo;
 use core::slice;
 
-use krustvm_format::command_line::has_debug_console;
-use krustvm_format::paravisor::{Header, SHIM_MARK, console};
+use krustvm_format::command_line::{has_debug_console, has_word};
+use krustvm_format::paravisor::{HOST_DEVICES, Header, SHIM_MARK, console};
 use krustvm_format::shim::{self, Refusal};
-use krustvm_format::{COMMAND_LINE, Digest, Layout, Manifest, PAGE, check_payload, until_nul};
+use krustvm_format::{
+    COMMAND_LINE, Digest, Layout, Manifest, PAGE, Peer, Peers, check_payload, until_nul,
+};
 use krustvm_shim::paravisor::Plan;
 use krustvm_shim::{Span, devices, tree};
 use linked_list_allocator::LockedHeap;
@@ -101,18 +103,25 @@ fn boot(image: u64, hosts_tree: Span) -> Result<Infallible, Refusal> {
     }
     let sealed_uart = is_sealed.then(|| devices.keep_first_uart()).flatten();
 
+    let peers = manifest.has_peers.then(|| Peers::of_image(first));
+    let peers = peers.unwrap_or_default();
+    let services = peers.iter().take_while(|peer| peer.role == Peer::SERVICE);
+
     let mut plan = None;
     if let Some(code) = paravisor {
-        let plan = plan.insert(Plan::new(&devices, &ram, &memory, sealed_uart)?);
+        let count = services.count() as u64;
+        let plan = plan.insert(Plan::new(&devices, &ram, &memory, sealed_uart, count)?);
         // SAFETY: the plan's memory is RAM apart from the image's, and the host's tree is done with.
         let header = unsafe { load_paravisor(plan, code)? };
         plan.describe(header, kernel, manifest.policy.max_granted);
+        header.hides_hosts_io = (count != 0 && !has_word(command_line, HOST_DEVICES)).into();
         if is_sealed {
             seal::agree(&manifest.signer, header)?;
         }
         machine::clean(plan.memory.start..plan.memory.start + code.len() as u64);
     }
     let ram = plan.as_ref().map_or(ram, Plan::guests_ram);
+    let transports = plan.as_ref().and_then(|plan| plan.services.clone());
     let entry = plan.as_ref().map_or(kernel, |plan| plan.memory.start);
 
     let trusted = tree::Trusted {
@@ -120,6 +129,7 @@ fn boot(image: u64, hosts_tree: Span) -> Result<Infallible, Refusal> {
         command_line,
         initrd: placed(&layout.initrd),
         pool: tree::place_pool(&ram, &memory, manifest.dma_pool).ok_or(Refusal::Pool)?,
+        services: transports.map(|transports| (transports, &peers)),
         mailbox: plan.map(|plan| plan.mailbox),
         rng_seed: machine::random_bytes(),
         kaslr_seed: u64::from_le_bytes(machine::random_bytes()),

@@ -7,10 +7,12 @@ use alloc::vec::Vec;
 
 use dtoolkit::ToPropertyValue;
 use dtoolkit::model::{DeviceTree, DeviceTreeNode, DeviceTreeProperty};
-use krustvm_format::paravisor::mailbox;
+use krustvm_format::paravisor::{SERVICE_REGISTER_BYTES, mailbox};
+use krustvm_format::{Peers, until_nul};
 
 use crate::Span;
-use crate::devices::{Devices, Gic, Interrupt, Kind, Pci};
+use crate::devices::{Devices, EDGE_RISING, Gic, Interrupt, Kind, Pci};
+use crate::paravisor::Transports;
 
 // Phandles.
 const GIC: u32 = 1;
@@ -34,6 +36,8 @@ pub struct Trusted<'a> {
     pub pool: Span,
     /// The addresses of the paravisor's PCI bridge, if there is a paravisor.
     pub mailbox: Option<Span>,
+    /// The transports of the image's services, and those services in the same order.
+    pub services: Option<(Transports, &'a Peers)>,
     pub rng_seed: [u8; 48],
     pub kaslr_seed: u64,
 }
@@ -118,6 +122,7 @@ pub fn write(devices: &Devices, trusted: &Trusted) -> Vec<u8> {
         .children(pool.map(|_| reserved_pool(&trusted.pool)))
         .children(fixed(&devices.gic))
         .children([gic(&devices.gic)])
+        .children(trusted.services.iter().flat_map(services))
         .children(devices.simple.iter().map(simple))
         .children(lowest(Kind::Gpio).map(|_| power_button()))
         .children(
@@ -247,6 +252,23 @@ fn simple(kind: Kind, span: &Span, [number, trigger]: Interrupt, pool: Option<u3
             .with("compatible", kind.compatible())
             .with_some("memory-region", pool),
     }
+}
+
+/// Linux names a device after its node. No device of the host's can have such a name.
+fn services((transports, peers): &(Transports, &Peers)) -> impl Iterator<Item = Node> {
+    let starts = transports
+        .span
+        .clone()
+        .step_by(SERVICE_REGISTER_BYTES as usize);
+    starts.zip(peers.iter()).map(|(start, peer)| {
+        let name = format!("service-{}", until_nul(&peer.name).escape_ascii());
+        Node::at(
+            &name,
+            core::slice::from_ref(&(start..start + SERVICE_REGISTER_BYTES)),
+        )
+        .with("compatible", Kind::Virtio.compatible())
+        .with("interrupts", [0, transports.interrupt, EDGE_RISING])
+    })
 }
 
 fn power_button() -> Node {

@@ -46,6 +46,7 @@ fn written(devices: &Devices, pool: Span) -> Vec<u8> {
     let trusted = tree::Trusted {
         ram: &RAM,
         command_line: b"mine",
+        services: None,
         initrd,
         pool,
         mailbox: None,
@@ -171,6 +172,7 @@ fn paravisor_takes_the_end_of_the_highest_ram_that_has_room() {
             ram,
             &(1024 * MIB..(1024 + image_end) * MIB),
             None,
+            0,
         )?;
         let left = plan.guests_ram();
         assert!(left.iter().any(|ram| ram.end == plan.memory.start));
@@ -189,7 +191,7 @@ fn paravisor_takes_the_end_of_the_highest_ram_that_has_room() {
 #[test]
 fn paravisor_stands_in_front_of_every_device_that_does_dma() {
     let parts = |devices: &Devices| {
-        let regions = Plan::new(devices, &RAM, &(0..0), None)?.regions;
+        let regions = Plan::new(devices, &RAM, &(0..0), None, 0)?.regions;
         Ok(Vec::from_iter(
             regions.iter().map(|it| (it.part, it.range.base)),
         ))
@@ -217,7 +219,7 @@ fn paravisor_stands_in_front_of_every_device_that_does_dma() {
 fn mailbox_keeps_clear_of_a_device_that_the_host_puts_in_its_place() {
     let mut devices = virt(true, 1);
     devices.simple[0].1 = 0x11f_f000..0x11f_f200;
-    let plan = Plan::new(&devices, &RAM, &(0..0), None).unwrap();
+    let plan = Plan::new(&devices, &RAM, &(0..0), None, 0).unwrap();
     assert_eq!(plan.mailbox, 0x120_0000..0x140_0000);
 }
 
@@ -228,7 +230,7 @@ fn sealed_console_is_the_only_uart_that_linux_hears_of() {
     devices.simple.insert(0, second);
     let uart = devices.keep_first_uart();
     assert_eq!(devices, virt(true, 1));
-    let regions = Plan::new(&devices, &RAM, &(0..0), uart).unwrap().regions;
+    let regions = Plan::new(&devices, &RAM, &(0..0), uart, 0).unwrap().regions;
     let last = regions.last().unwrap();
     assert_eq!(
         (last.part, last.range.base),
@@ -296,4 +298,18 @@ proptest! {
             prop_assert_eq!((again.gic, again.pci), (devices.gic, devices.pci));
         }
     }
+}
+
+#[test]
+fn services_get_transports_of_their_own_and_an_interrupt_that_no_device_has() {
+    let devices = virt(true, 1);
+    let [without, with] =
+        [0, 3].map(|count| Plan::new(&devices, &RAM, &(0..0), None, count).unwrap());
+    let transports = with.services.unwrap();
+    assert_eq!(
+        (transports.span, transports.interrupt),
+        (0x120_0000..0x120_0600, 223)
+    );
+    assert_eq!(without.memory.start - with.memory.start, 4 << 20);
+    assert!(Plan::new(&virt(false, 1), &RAM, &(0..0), None, 1).is_err());
 }

@@ -36,10 +36,11 @@ def command(*arguments: str) -> subprocess.CompletedProcess[str]:
         return _run(["cargo", *arguments], crate, env)
 
 
-def shim_target(target: str) -> subprocess.CompletedProcess[str]:
-    """Makes a target of shim/Makefile."""
+def member_target(member: str, target: str) -> subprocess.CompletedProcess[str]:
+    """Makes a target of the Makefile in the folder `member`."""
     with workspace.locked_copy() as copy:
-        return _run(shim.make_command(copy, target), CHECKOUT, rust.cargo_environment())
+        make = workspace.make_command(copy, member, target)
+        return _run(make, CHECKOUT, rust.cargo_environment())
 
 
 def outcomes(status: int, output: str) -> list[Outcome]:

@@ -8,22 +8,25 @@ from pathlib import Path
 
 from tools.common import CROSS_COMPILE, apt, cache, rust, say, sync
 from tools.common.process import output
-from tools.crates import paravisor, shim, workspace
+from tools.crates import paravisor, service, shim, workspace
 
 _TARGET = "aarch64-unknown-linux-gnu"
 
 
 def files() -> dict[str, sync.Content]:
-    """Lists what the command is built from. It carries the shim and the paravisor."""
-    return workspace.files("shim", "tools/krustvm") | paravisor.files()
+    """Lists what the command is built from. It carries the shim, the paravisor and the services."""
+    return workspace.files("service", "shim", "tools/krustvm") | paravisor.files()
 
 
 @contextmanager
 def crate(its_shim: Path | None = None) -> Iterator[tuple[Path, dict[str, str]]]:
     """Gives the cache's copy of tools/krustvm, and the environment for cargo there."""
-    built_shim = str(its_shim or shim.binary())
+    carried = {
+        "KRUSTVM_SHIM": str(its_shim or shim.binary()),
+        "KRUSTVM_SERVICE_PARTS": str(service.parts()),
+    }
     with workspace.locked_copy() as copy:
-        env = rust.cargo_environment(CARGO_TARGET_DIR=f"{copy}/target", KRUSTVM_SHIM=built_shim)
+        env = rust.cargo_environment(CARGO_TARGET_DIR=f"{copy}/target", **carried)
         yield copy / "source/tools/krustvm", env
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from tools.common import CHECKOUT, CROSS_COMPILE, apt, cache, rust, sync
 from tools.common.process import output
 
-FEATURES = ("assign", "attestation", "movable", "ordinary", "smmu")
+FEATURES = ("assign", "attestation", "links", "movable", "ordinary", "smmu")
 
 
 @dataclass(frozen=True)

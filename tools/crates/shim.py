@@ -15,12 +15,6 @@ _MOVE_ZERO = 0xD280_0000
 _REGISTER = 0x1F
 
 
-def make_command(copy: Path, target: str) -> list[str]:
-    """Gives the command for a target of shim/Makefile, in the workspace's locked `copy`."""
-    variables = [f"O={copy}", f"RUST_BIN={rust.toolchain()}"]
-    return ["make", "-s", "-C", str(copy / "source/shim"), *variables, target]
-
-
 def binary() -> Path:
     """The shim as the command carries it, with the paravisor."""
     return _build("shim", paravisor.binary())
@@ -35,7 +29,8 @@ def _build(target: str, its_paravisor: Path | None) -> Path:
     def make(folder: Path) -> None:
         say("Building the shim")
         with workspace.locked_copy() as copy:
-            output(*make_command(copy, target), f"PARAVISOR={its_paravisor or ''}")
+            command = workspace.make_command(copy, "shim", target)
+            output(*command, f"PARAVISOR={its_paravisor or ''}")
             shutil.copy(copy / f"{target}.bin", folder)
 
     source = sync.content_digest(workspace.files("shim"))

@@ -1,14 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""The cache's copy of the Cargo workspace that has the shim and the `krustvm` command."""
+"""The cache's copy of the Cargo workspace that has the shim, the services and the command."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tools.common import CHECKOUT, apt, cache, sync
+from tools.common import CHECKOUT, apt, cache, rust, sync
 
-_SHARED_FILES = ("Cargo.lock", "Cargo.toml", "rcore/find_rust.sh")
-_MEMBERS = ("shim", "tools/krustvm")
+_SHARED_FILES = ("Cargo.lock", "Cargo.toml", "Makefile.bare", "rcore/find_rust.sh")
+_MEMBERS = ("service", "shim", "tools/krustvm")
 
 
 def files(*members: str) -> dict[str, sync.Content]:
@@ -26,3 +26,9 @@ def locked_copy() -> Iterator[Path]:
     with cache.locked("command-build") as folder:
         sync.mirror(files(*_MEMBERS), folder / "source")
         yield folder
+
+
+def make_command(copy: Path, member: str, target: str) -> list[str]:
+    """Gives the command for a target of a member's Makefile, in the locked `copy`."""
+    variables = [f"O={copy}", f"RUST_BIN={rust.toolchain()}"]
+    return ["make", "-s", "-C", str(copy / "source" / member), *variables, target]

@@ -1,59 +1,81 @@
 // SPDX-License-Identifier: GPL-2.0-only
-//! Embeds the shim: the file that `KRUSTVM_SHIM` names, or a new build. It also embeds this
-//! command's arm64 build, for converted guests, if `KRUSTVM_GUEST_COMMAND` names one.
+//! Embeds the shim and the parts of service VMs: those that `KRUSTVM_SHIM` and
+//! `KRUSTVM_SERVICE_PARTS` name, or new builds. It also embeds this command's arm64 build, for
+//! converted guests, if `KRUSTVM_GUEST_COMMAND` names one.
 //!
-//! Both need more than cargo. Without them the command still installs, and asks for `--shim` or
-//! `--guest-command`.
+//! All need more than cargo. Without them the command still installs, and asks for `--shim`,
+//! `--parts` or `--guest-command`.
 
-use std::error::Error;
+use std::io::Result;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-fn main() -> Result<(), Box<dyn Error>> {
-    let out = PathBuf::from(env::var("OUT_DIR")?);
-    embed_guest_command(&out)?;
-    embed_shim(&out)
+const PARTS: [&str; 6] = ["block", "block-xts", "igb", "net", "nvme", "nvme-keys"];
+const WORKSPACE: [&str; 4] = ["Cargo.lock", "Cargo.toml", "Makefile.bare", "format"];
+const PARAVISOR: [&str; 4] = [
+    "Makefile.rcore",
+    "bindings",
+    "paravisor",
+    "rcore/Cargo.lock",
+];
+
+fn main() -> Result<()> {
+    let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it"));
+    embed(given("KRUSTVM_GUEST_COMMAND"), &out.join("guest-command"))?;
+
+    let shim = given("KRUSTVM_SHIM").or_else(|| {
+        watch(&PARAVISOR);
+        make("shim", &out, "`image build` will need --shim").then(|| out.join("shim.bin"))
+    });
+    embed(shim, &out.join("shim"))?;
+
+    let parts = given("KRUSTVM_SERVICE_PARTS").or_else(|| {
+        make("service", &out, "`service build` will need --parts").then(|| out.join("parts"))
+    });
+    for part in PARTS {
+        let file = parts
+            .as_ref()
+            .map(|folder| folder.join(format!("{part}.bin")));
+        embed(file, &out.join(part))?;
+    }
+    Ok(())
 }
 
-fn embed_guest_command(out: &Path) -> Result<(), Box<dyn Error>> {
-    println!("cargo::rerun-if-env-changed=KRUSTVM_GUEST_COMMAND");
-    let mut program = Vec::new();
-    if let Some(path) = env::var_os("KRUSTVM_GUEST_COMMAND") {
-        println!("cargo::rerun-if-changed={}", path.display());
-        program = fs::read(path)?;
-    }
-    Ok(fs::write(out.join("guest-command"), program)?)
+fn given(variable: &str) -> Option<PathBuf> {
+    println!("cargo::rerun-if-env-changed={variable}");
+    let path = env::var_os(variable)?;
+    println!("cargo::rerun-if-changed={}", path.display());
+    Some(path.into())
 }
 
-fn embed_shim(out: &Path) -> Result<(), Box<dyn Error>> {
-    let embedded = out.join("shim.bin");
-    println!("cargo::rerun-if-env-changed=KRUSTVM_SHIM");
-    if let Some(shim) = env::var_os("KRUSTVM_SHIM") {
-        println!("cargo::rerun-if-changed={}", shim.display());
-        return Ok(fs::write(embedded, fs::read(shim)?)?);
-    }
-    let paravisors = [
-        "Makefile.rcore",
-        "bindings",
-        "paravisor",
-        "rcore/Cargo.lock",
-    ];
-    for input in [["Cargo.lock", "Cargo.toml", "format", "shim"], paravisors].concat() {
+/// An empty file stands for none.
+fn embed(file: Option<PathBuf>, place: &Path) -> Result<()> {
+    fs::write(place, file.map(fs::read).transpose()?.unwrap_or_default())
+}
+
+fn watch(inputs: &[&str]) {
+    for input in inputs {
         println!("cargo::rerun-if-changed=../../{input}");
     }
-    let reason = match Command::new("make")
-        .args(["-C", "../../shim"])
-        .env("O", out)
-        .output()
-    {
-        Ok(done) if done.status.success() => return Ok(()),
+}
+
+/// Says whether the workspace's `member` has been built, and otherwise warns of the `loss`.
+fn make(member: &str, out: &Path, loss: &str) -> bool {
+    watch(&WORKSPACE);
+    watch(&[member]);
+    let mut command = Command::new("make");
+    command
+        .args(["-C", &format!("../../{member}")])
+        .env("O", out);
+    let reason = match command.output() {
+        Ok(done) if done.status.success() => return true,
         Ok(done) => String::from_utf8_lossy(&done.stderr).into_owned(),
         Err(error) => format!("make: {error}"),
     };
-    println!("cargo::warning=the shim could not be built, so `image build` will need --shim");
-    reason
-        .lines()
-        .for_each(|line| println!("cargo::warning={line}"));
-    Ok(fs::write(embedded, [])?)
+    println!("cargo::warning=the {member} could not be built, so {loss}");
+    for line in reason.lines() {
+        println!("cargo::warning={line}");
+    }
+    false
 }

@@ -25,6 +25,7 @@ _PROGRAM = "usr/bin/krustvm"
 _LIMITS = "etc/security/limits.d/krustvm.conf"
 _TRIAL = "usr/sbin/krustvm-trial"
 _MOVABLE_EMULATOR = "usr/libexec/krustvm/qemu-movable"
+_SERVICE_UNIT = "krustvm-service@.service"
 _LIBVIRT_DAEMONS = ("libvirtd", "virtqemud")
 _CONTROL = """\
 Package: krustvm
@@ -91,6 +92,7 @@ def _plain_files() -> dict[str, sync.Content]:
     files["usr/lib/systemd/system/krustvm-trial.service"] = str(
         _HERE / "trial/krustvm-trial.service"
     )
+    files[f"usr/lib/systemd/system/{_SERVICE_UNIT}"] = str(_HERE / _SERVICE_UNIT)
     for daemon in _LIBVIRT_DAEMONS:
         drop_in = f"usr/lib/systemd/system/{daemon}.service.d/krustvm.conf"
         files[drop_in] = str(_HERE / "limits/libvirt-memlock.conf")

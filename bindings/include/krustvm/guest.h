@@ -47,6 +47,28 @@
 #define KRUSTVM_MAX_BAR_RANGES		48
 #define KRUSTVM_BAR_BYTES		0x40000000
 
+/*
+ * For a signed guest's links. They give x1 as above. A link's number is the place of its
+ * peer in the image's list.
+ */
+#define KRUSTVM_GUEST_LINK_GRANT	0xc6004ba0 /* link, address, bytes */
+#define KRUSTVM_GUEST_LINK_ACCEPT	0xc6004ba1 /* link -> address, bytes */
+#define KRUSTVM_GUEST_LINK_REVOKE	0xc6004ba2 /* link */
+#define KRUSTVM_GUEST_LINK_STATE	0xc6004ba3 /* link -> KRUSTVM_LINK_*, 1 if its peer runs */
+#define KRUSTVM_GUEST_LINK_RING		0xc6004ba4 /* link */
+#define KRUSTVM_GUEST_LINK_EVENTS	0xc6004ba5 /* -> the links that have rung, have changed */
+#define KRUSTVM_GUEST_LINK_LISTEN	0xc6004ba6 /* vCPU id */
+#define KRUSTVM_GUEST_LINK_INTERRUPT	0xc6004ba7 /* an SPI's INTID, its priority */
+
+#define KRUSTVM_LINK_DOWN		0
+#define KRUSTVM_LINK_UP			1
+#define KRUSTVM_LINK_GRANTED		2
+#define KRUSTVM_LINK_ACCEPTED		3
+
+/* The most that a client grants. Its service finds that in the link's 2 MiB of the area. */
+#define KRUSTVM_LINK_BYTES		0x100000
+#define KRUSTVM_LINK_AREA		0x8000000000
+
 /* Only the handler has these. */
 #define KRUSTVM_HANDLER_RETURN		0xc6004b89 /* KRUSTVM_RETURN_* flags, the data of a read */
 #define KRUSTVM_HANDLER_NOTE		0xc6004b8a /* two words for the host */

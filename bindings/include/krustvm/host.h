@@ -30,6 +30,7 @@
 #define KRUSTVM_CALL_IS_OPEN	0xc6004b0a /* physical address, size, 1 to write -> 1 if it is */
 #define KRUSTVM_CALL_MACHINE_KEY 0xc6004b0b /* 0 or 1 -> that half of the public key */
 #define KRUSTVM_CALL_DMA_DEVICE	0xc6004b0c /* device -> failed step or 0, 1 if not undone */
+#define KRUSTVM_CALL_LOG_READ	0xc6004b0d /* entry, physical address -> the entry written */
 #define KRUSTVM_CALL_VM_CREATE	0xc6004b10 /* VM slot -> VM */
 #define KRUSTVM_CALL_VM_RAM	0xc6004b11 /* VM, guest address, size */
 #define KRUSTVM_CALL_VM_VCPU	0xc6004b12 /* VM, vCPU id, vCPU slot */
@@ -69,6 +70,9 @@
 #define KRUSTVM_CALL_DEVICE_RECLAIM 0xc6004b44 /* the same */
 #define KRUSTVM_CALL_DEVICE_RETURN 0xc6004b45 /* device */
 
+/* Links a client to a service. The PPI is one whose handler in the host does nothing. */
+#define KRUSTVM_CALL_VM_LINK	0xc6004b50 /* VM, VM, a PPI's INTID */
+
 /* The steps at which CONFINE can fail to take a device. */
 #define KRUSTVM_STEP_STOP	1 /* it does not stop */
 #define KRUSTVM_STEP_POINT	2 /* it does not keep an address of Rcore's */
@@ -84,6 +88,7 @@
 #define KRUSTVM_MAX_SVE_BYTES		64
 #define KRUSTVM_MAX_TRANSFER		0x200000
 #define KRUSTVM_GICV_SIZE		0x2000
+#define KRUSTVM_LOG_ENTRY_BYTES		200
 
 /* The most platforms that a movable VM names. In VM_WRAP, this number means the machine itself. */
 #define KRUSTVM_MAX_PLATFORMS		16
@@ -159,6 +164,7 @@ enum krustvm_exit_reason {
 	KRUSTVM_EXIT_NOTE,		/* address, data: the two words of the VM's handler */
 	KRUSTVM_EXIT_WINDOW,		/* address: a page of a window; data: 1 for a write */
 	KRUSTVM_EXIT_TRAP,		/* only for an ordinary VM */
+	KRUSTVM_EXIT_WAKE,		/* address: a VM slot; data: the id of its vCPU */
 };
 
 /*

@@ -23,6 +23,17 @@
 #define KRUSTVM_IMAGE_PLATFORMS_AT	512
 /* One of this format takes PCI devices, and so is not movable. */
 #define KRUSTVM_IMAGE_DEVICES_FORMAT	3
+/* The same holds for one that also names VMs with which it may be linked. */
+#define KRUSTVM_IMAGE_PEERS_FORMAT	4
+#define KRUSTVM_IMAGE_PEERS_AT		3072
+#define KRUSTVM_IMAGE_MAX_PEERS		15
+#define KRUSTVM_PEER_SERVICE		1
+
+struct krustvm_peer {
+	__u8 signer[32];
+	__u8 role;
+	char name[31];
+};
 
 /* The start of a shim that has this mark. Any pages after its own code are a paravisor. */
 #define KRUSTVM_SHIM_MARK		0x704d564b /* "KVMp" */

@@ -30,6 +30,9 @@ enum krustvm_part {
 	/* The paravisor itself is these devices. Only a shim lists them. */
 	KRUSTVM_PART_MAILBOX,
 	KRUSTVM_PART_CONSOLE,
+	/* A virtio-mmio transport for each service, and the GIC that routes their interrupt. */
+	KRUSTVM_PART_SERVICES,
+	KRUSTVM_PART_DISTRIBUTOR,
 };
 
 struct krustvm_region {
@@ -57,6 +60,10 @@ struct krustvm_paravisor_header {
 	/* For a sealed console: the key of its records, and the public key that they name. */
 	__u8 console_key[32];
 	__u8 console_sender[32];
+	/* The INTID of the services' interrupt. Their pages end the paravisor's memory. */
+	__u64 service_interrupt;
+	/* 1 if the guest must not take a disk or a network card of the host's for a service's. */
+	__u64 hides_hosts_io;
 };
 
 /*
@@ -82,6 +89,12 @@ enum krustvm_note {
 	KRUSTVM_NOTE_REQUEST_FAILED	= 0x007,
 	/* An LPI, with bit 32 set if it is now that of a function of the VM's own. */
 	KRUSTVM_NOTE_OWN_INTERRUPT	= 0x008,
+	/* The place in the image's policy of a service that has not answered in time. */
+	KRUSTVM_NOTE_NO_SERVICE		= 0x009,
+	/* That of one which has broken the rules, or has come back as another device. */
+	KRUSTVM_NOTE_BAD_SERVICE	= 0x00a,
+	/* A disk or a network card that is hidden because the guest has services. */
+	KRUSTVM_NOTE_HOSTS_IO		= 0x00b,
 
 	/* From here on, the vCPU stops after each. The first two name a queue as above. */
 	KRUSTVM_NOTE_BAD_DEVICE		= 0x100,

@@ -40,10 +40,5 @@ pub fn nonce(number: u64) -> [u8; 12] {
 /// Whether `line` asks for a sealed console. No value takes that back.
 #[cfg(feature = "images")]
 pub fn is_asked_for(line: &[u8]) -> bool {
-    use crate::command_line::{kernels_part, normalised, words};
-
-    words(kernels_part(line)).any(|word| {
-        let name = normalised(word).take_while(|&byte| byte != b'=');
-        name.eq(WORD.bytes())
-    })
+    crate::command_line::has_word(line, WORD)
 }

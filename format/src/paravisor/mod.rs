@@ -19,6 +19,13 @@ pub const MAX_RAM_RANGES: usize = 16;
 /// The room in a [`Header`] for regions.
 pub const MAX_REGIONS: usize = 64;
 
+/// With this word on its command line, a guest with services also finds the host's disks and cards.
+pub const HOST_DEVICES: &str = "krustvm.host_devices";
+/// The most services of one guest.
+pub const MOST_SERVICES: usize = 8;
+/// The registers of one service's virtio-mmio transport.
+pub const SERVICE_REGISTER_BYTES: u64 = 0x200;
+
 /// Splits the shim of an image into its own code and its paravisor, if it has one.
 pub fn split_shim(shim: &[u8]) -> (&[u8], Option<&[u8]>) {
     let parts = || {
@@ -43,6 +50,8 @@ pub enum Part {
     Its = 5,
     Mailbox = 9,
     Console = 10,
+    Services = 11,
+    Distributor = 12,
 }
 
 /// Guest addresses.
@@ -79,4 +88,6 @@ pub struct Header {
     pub regions: [Region; MAX_REGIONS],
     pub console_key: [u8; 32],
     pub console_sender: [u8; 32],
+    pub service_interrupt: u64,
+    pub hides_hosts_io: u64,
 }

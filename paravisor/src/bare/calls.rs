@@ -6,13 +6,13 @@ use core::arch::asm;
 use krustvm_paravisor::{Bar, PAGE_SIZE, Page, Rights, Span, Stop, abi};
 
 /// Gives x0 to x2.
-fn call(function: u64, arguments: [u64; 3]) -> [u64; 3] {
+pub fn call(function: u64, arguments: [u64; 3]) -> [u64; 3] {
     let [x1, x2, x3] = arguments;
     let (status, first, second);
     // SAFETY: the calls here change no other register. Their callers vouch for the memory.
     unsafe {
         asm!("hvc #0", inout("x0") function => status, inout("x1") x1 => first,
-             inout("x2") x2 => second, in("x3") x3, options(nostack));
+             inout("x2") x2 => second, inout("x3") x3 => _, options(nostack));
     }
     [status, first, second]
 }

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only
 //! The paravisor on the bare machine.
 //!
-//! Its memory holds, in this order, its image, a stack for each vCPU, the heap and the pool.
+//! Its memory holds, in this order, its image, a stack for each vCPU, the heap, the pool and the
+//! pages for its services.
 
 #![no_std]
 #![no_main]
@@ -9,6 +10,7 @@
 
 mod calls;
 mod heap;
+mod links;
 mod vm;
 
 use core::arch::global_asm;
@@ -62,7 +64,7 @@ struct Answer {
 /// Serves the first event, which comes before the guest has run.
 extern "C" fn start(header: &'static ParavisorHeader) {
     let base = core::ptr::from_ref(header).addr() as u64;
-    let end = base + header.size;
+    let end = base + header.size - Board::link_bytes(header);
     let stacks = base + abi::PARAVISOR_IMAGE_BYTES;
     let heap = stacks + header.nr_vcpus * abi::PARAVISOR_STACK_BYTES;
     let pool = heap + ((end - heap) / HEAP_DIVISOR).max(MIN_HEAP_BYTES);
@@ -78,8 +80,11 @@ extern "C" fn start(header: &'static ParavisorHeader) {
 }
 
 /// Serves each later event.
-extern "C" fn serve(event: u64, address: u64, size: u64, data: u64) -> Answer {
+extern "C" fn serve(event: u64, address: u64, size: u64, data: u64, vcpu: u64) -> Answer {
     let paravisor = PARAVISOR.get().expect("the first event has set it up");
+    if event == abi::EVENT_POLL {
+        paravisor.poll_services(vcpu);
+    }
     let outcome = match event {
         abi::EVENT_POLL if paravisor.has_retired() => Ok(Verdict::Pass),
         abi::EVENT_POLL => paravisor.poll().map(|()| Verdict::Pass),

@@ -31,9 +31,9 @@ vectors:
 	ldr	x5, [x19, #{NR_VCPUS}]
 	cmp	x4, x5
 	b.hs	fault
-	add	x4, x4, #1
-	add	x4, x19, x4, lsl #{STACK_SHIFT}
-	add	sp, x4, #{IMAGE_BYTES}
+	add	x5, x4, #1
+	add	x5, x19, x5, lsl #{STACK_SHIFT}
+	add	sp, x5, #{IMAGE_BYTES}
 	cbz	x0, first_event
 	bl	{serve}
 	mov	x2, x1

@@ -30,7 +30,7 @@ impl Vm {
     }
 
     #[inline(always)]
-    fn check(&self, address: u64, size: u64) {
+    pub fn check(&self, address: u64, size: u64) {
         assert!(address >= self.private.end || address + size <= self.private.start);
     }
 }
@@ -63,7 +63,7 @@ macro_rules! accessors {
 
 impl Vm {
     accessors! {
-        load8, store8: u8 = "ldrb {:w}, [{}]", "strb {:w}, [{}]";
+        load8, store_byte: u8 = "ldrb {:w}, [{}]", "strb {:w}, [{}]";
     }
 }
 
@@ -72,6 +72,10 @@ impl Machine for Vm {
         load16, store16: u16 = "ldrh {:w}, [{}]", "strh {:w}, [{}]";
         load32, store32: u32 = "ldr {:w}, [{}]", "str {:w}, [{}]";
         load64, store64: u64 = "ldr {}, [{}]", "str {}, [{}]";
+    }
+
+    fn store8(&self, address: u64, value: u8) {
+        self.store_byte(address, value);
     }
 
     #[inline]

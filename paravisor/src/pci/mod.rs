@@ -335,7 +335,7 @@ impl Slot {
             self.function = None;
             return;
         }
-        match (Shape::read(machine, config, id), &mut self.function) {
+        match (Shape::read(context, config, id), &mut self.function) {
             (Ok(shape), Some(known)) if shape == known.shape => known.start_over(context, config),
             (Ok(shape), _) => self.function = Some(Box::new(Function::new(shape, is_first))),
             (Err(note), _) => {

@@ -13,6 +13,7 @@ use super::config::{self, Bits, Config, Frozen};
 use super::identity::{Identity, Role};
 use super::owned;
 use crate::abi::{self, Note};
+use crate::context::Context;
 use crate::machine::{Machine, Span, overlap};
 use crate::virtio::registers::Layout;
 
@@ -112,7 +113,8 @@ impl<M: Machine> Reader<'_, M> {
 
 impl Shape {
     /// Reads the function that has this `id`. An error is the note that says why it must be hidden.
-    pub fn read(machine: &impl Machine, config: Config, id: u32) -> Result<Self, Note> {
+    pub fn read(context: &Context<impl Machine>, config: Config, id: u32) -> Result<Self, Note> {
+        let machine = &context.machine;
         let mut reader = Reader {
             machine,
             config,
@@ -126,6 +128,9 @@ impl Shape {
                 .role()
                 .ok_or(Note::HiddenPci)?,
         };
+        if matches!(role, Role::Virtio { kind, .. } if context.board.hides(kind)) {
+            return Err(Note::HostsIo);
+        }
         let bars = match role {
             Role::Owned { .. } => {
                 Bars::from_answers(DEVICE_BARS, config::ROM, |offset, _| reader.read(offset))

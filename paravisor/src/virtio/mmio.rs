@@ -59,7 +59,7 @@ impl Slots {
         access: Access,
     ) -> Result<Verdict, Stop> {
         if self.position(base).is_none() && !self.empty.contains(&base) {
-            self.discover(&context.machine, base);
+            self.discover(context, base);
         }
         let slot = self.position(base).map(|index| &mut self.occupied[index]);
         let register = (access.address - base) & !3;
@@ -81,7 +81,8 @@ impl Slots {
             .position(|slot| slot.registers.base == base)
     }
 
-    fn discover(&mut self, machine: &impl Machine, base: u64) {
+    fn discover(&mut self, context: &Context<impl Machine>, base: u64) {
+        let machine = &context.machine;
         let number = machine.read_register(base + DEVICE_ID, 4);
         let Some(kind) = Kind::from_number(number) else {
             if number != 0 {
@@ -90,6 +91,11 @@ impl Slots {
             self.empty.push(base);
             return;
         };
+        if context.board.hides(kind) {
+            machine.note(Note::HostsIo, 0);
+            self.empty.push(base);
+            return;
+        }
         let layout = match machine.read_register(base + VERSION, 4) {
             LEGACY_VERSION => Layout::LegacyMmio,
             _ => Layout::Mmio,

@@ -25,6 +25,10 @@ mod request;
 mod split;
 mod too_large;
 
+pub use chain::{BadDriver, Buffer, Chain, Ticket};
 pub use device::Device;
+pub use features::{INDIRECT_DESC, VERSION_1};
 pub use kind::Kind;
 pub use mmio::Slots;
+pub use queue::Name;
+pub use split::{Areas, SplitRing};

@@ -36,7 +36,7 @@ impl Name {
         machine.note(Note::BadDriver, self.detail());
     }
 
-    fn blame_request(self, machine: &impl Machine) {
+    pub fn blame_request(self, machine: &impl Machine) {
         machine.note(Note::RequestFailed, self.detail());
     }
 

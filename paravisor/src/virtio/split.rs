@@ -13,6 +13,7 @@ pub const ENTRIES: u64 = 4;
 pub const AVAILABLE_ENTRY_BYTES: u64 = 2;
 pub const USED_ENTRY_BYTES: u64 = 8;
 const EVENT_BYTES: u64 = 2;
+const AVAILABLE_NO_INTERRUPT: u16 = 1 << 0;
 
 /// Where the three parts of a ring are.
 #[derive(Clone, Copy, Default)]
@@ -126,6 +127,13 @@ impl SplitRing {
     pub fn publish(&mut self, machine: &impl Machine) {
         fence(Ordering::Release);
         machine.store16(self.areas.device + INDEX, self.next_used);
+    }
+
+    /// Whether a driver without an event index asks to be told of what has been published.
+    #[inline]
+    pub fn wants_interrupt(&self, machine: &impl Machine) -> bool {
+        fence(Ordering::SeqCst);
+        machine.load16(self.areas.driver) & AVAILABLE_NO_INTERRUPT == 0
     }
 
     fn waiting(&self, machine: &impl Machine) -> u16 {

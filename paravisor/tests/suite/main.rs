@@ -29,5 +29,6 @@ mod resets;
 mod retiring;
 mod room;
 mod round_trips;
+mod services;
 mod too_large;
 mod windows;

@@ -4,6 +4,7 @@
 #![allow(missing_docs)]
 
 use crate::format::Policy;
+use crate::ids::VmHandle;
 use crate::regions::Area;
 use crate::{Error, abi};
 
@@ -38,6 +39,27 @@ impl PlatformKeys {
     }
 
     pub fn platform_key(&self) -> Result<[u8; 32], Error> {
+        Err(Error::NotSupported)
+    }
+}
+
+pub enum Event {
+    Launch,
+    End,
+    Assign { kind: u32 },
+}
+
+/// With no report to carry its head, a log would prove nothing.
+pub struct Log;
+
+impl Log {
+    pub fn new(_: &mut Area) -> Result<Self, Error> {
+        Ok(Self)
+    }
+
+    pub fn add(&mut self, _: Event, _: VmHandle, _: Option<&Identity>) {}
+
+    pub fn first_from(&self, _: u64) -> Result<(u64, [u8; 0]), Error> {
         Err(Error::NotSupported)
     }
 }

@@ -19,6 +19,8 @@ pub mod gicr {
     pub const INVALLR: u64 = 0xb0;
     pub const SYNCR: u64 = 0xc0;
     pub const PIDR2: u64 = 0xffe8;
+    pub const ISPENDR0: u64 = 0x1_0200;
+    pub const ICPENDR0: u64 = 0x1_0280;
 
     pub const CTLR_ENABLE_LPIS: u64 = 1 << 0;
     pub const TYPER_PROCESSOR_NUMBER: u64 = bits(23, 8);

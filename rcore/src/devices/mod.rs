@@ -86,6 +86,11 @@ impl Devices {
         self.outcomes.results(index)
     }
 
+    /// Makes a `ppi` pending on the CPU with this `mpidr`, or no longer so, if Rcore has its GIC.
+    pub fn set_ppi(&self, mpidr: u64, ppi: u64, is_pending: bool) {
+        self.gic.set_ppi(mpidr, ppi, is_pending);
+    }
+
     /// The stream with this `id`, of the SMMU whose registers are at `smmu`.
     pub fn stream(&self, smmu: u64, id: u64) -> Result<Stream, Error> {
         self.smmus.stream(smmu, id)

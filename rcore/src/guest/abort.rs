@@ -32,6 +32,11 @@ fn handle_at(guest: &mut Guest, abort: &Syndrome, address: u64) -> Option<Exit> 
     if guest.online.ram.contain(page) {
         return Some(Exit::Fault(page));
     }
+    // The host never hears of an access where a service's clients' pages go.
+    let clients_area = guest.online.linked.and_then(|linked| linked.area);
+    if clients_area.is_some_and(|area| area.contains(page)) {
+        return refuse(guest, abort);
+    }
     if bars::absorb(guest, abort, page) {
         return None;
     }

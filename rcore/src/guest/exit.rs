@@ -8,7 +8,7 @@
 use crate::abi::{self, ExitReason};
 use crate::arch::address::GuestPages;
 use crate::arch::bits;
-use crate::ids::VcpuId;
+use crate::ids::{VcpuId, VmId};
 use crate::regions::RunPage;
 
 /// `ICH_VMCR_EL2.{VPMR, VENG1, VENG0}`: which interrupts would end a `WFI`.
@@ -58,6 +58,11 @@ pub enum Exit {
     Note {
         kind: u64,
         detail: u64,
+    },
+    /// This vCPU has news of a link, and is not running.
+    Wake {
+        vm: VmId,
+        vcpu: VcpuId,
     },
 }
 
@@ -121,6 +126,10 @@ impl Exit {
             Self::Note { kind, detail } => abi::Exit {
                 address: kind,
                 ..with_data(ExitReason::Note, detail)
+            },
+            Self::Wake { vm, vcpu } => abi::Exit {
+                address: vm.index() as u64,
+                ..with_data(ExitReason::Wake, vcpu.index() as u64)
             },
         });
     }

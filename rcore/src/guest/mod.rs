@@ -6,6 +6,8 @@
 //! lies on the run page, and the host cannot steer the guest by what it answers.
 
 mod abort;
+#[cfg(feature = "links")]
+mod alerts;
 #[cfg_attr(not(feature = "assign"), path = "../absent/bars.rs")]
 mod bars;
 mod calls;
@@ -13,6 +15,8 @@ mod debug;
 mod exit;
 mod handler;
 pub mod id_registers;
+#[cfg_attr(not(feature = "links"), path = "../absent/linked_run.rs")]
+mod links;
 mod running;
 mod set_way;
 mod sysreg;
@@ -50,7 +54,7 @@ pub fn run(
     context: &mut VcpuContext,
 ) -> Result<(), Error> {
     let core = local.core;
-    let page = local.run_page;
+    let (page, cpu) = (local.run_page, local.index());
     let entry = Entry::read(local, ALLOWED)?;
     if context.online.is_none() {
         start_if_asked(core, held, slot, vm, context)?;
@@ -106,7 +110,7 @@ pub fn run(
         handler::summon_to_poll(&mut guest);
     }
     let exit = if run.may_enter {
-        run_to_exit(&mut guest)
+        run_to_exit(&mut guest, cpu)
     } else {
         Exit::Interrupt
     };
@@ -152,10 +156,12 @@ fn start_if_asked(
     Ok(())
 }
 
-fn run_to_exit(guest: &mut Guest) -> Exit {
+fn run_to_exit(guest: &mut Guest, cpu: usize) -> Exit {
     guest.load_fp_if_recently_used();
     debug::load_if_enabled(guest);
-    let exit = if guest.online.handler.is_none() {
+    let exit = if guest.online.linked.is_some() {
+        links::attend(guest, cpu, run_with_handler)
+    } else if guest.online.handler.is_none() {
         run_guest(guest)
     } else {
         run_with_handler(guest)
@@ -167,7 +173,7 @@ fn run_to_exit(guest: &mut Guest) -> Exit {
     }
 }
 
-/// This is a function of its own, so that a VM without a handler pays for none of it.
+/// This is a function of its own, so that a VM without a handler or a link pays for none of it.
 #[inline(never)]
 fn run_with_handler(guest: &mut Guest) -> Exit {
     loop {

@@ -10,6 +10,7 @@ use crate::arch::state::GicRegisters;
 use crate::arch::world::Interrupts;
 use crate::arch::{bits, field};
 
+const HCR_EN: u64 = 1 << 0;
 const VTR_LISTREGS: u64 = bits(4, 0);
 const VTR_PREBITS: u64 = bits(28, 26);
 /// `PREbits` when one register holds all the active priorities of a group.
@@ -79,6 +80,28 @@ impl Gic {
             }
             ICH_HCR_EL2.set(interrupts.hcr);
         }
+    }
+
+    /// Turns the interface on if its last list register is empty, and gives what `ICH_HCR_EL2` was.
+    pub fn borrow_last(&self) -> Option<u64> {
+        if lr(self.list_registers.wrapping_sub(1)) != 0 {
+            return None;
+        }
+        let controls = ICH_HCR_EL2.get();
+        ICH_HCR_EL2.set(controls | HCR_EN);
+        Some(controls)
+    }
+
+    pub fn set_last(&self, value: u64) {
+        set_lr(self.list_registers.wrapping_sub(1), value);
+    }
+
+    /// Undoes [`Self::borrow_last`], and gives what the register has become.
+    pub fn return_last(&self, controls: u64) -> u64 {
+        let value = lr(self.list_registers.wrapping_sub(1));
+        self.set_last(0);
+        ICH_HCR_EL2.set(controls);
+        value
     }
 
     #[inline(always)]

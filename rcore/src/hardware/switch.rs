@@ -20,7 +20,7 @@ use crate::arch::pstate::Pstate;
 use crate::arch::state::{FpRegisters, SCTLR_EL1_HANDLER};
 use crate::arch::syndrome::{Syndrome, Trap};
 use crate::arch::world::{GuestKind, GuestWorld, HandlerWorld, Interrupts};
-use crate::{assert_invariant, broken_invariant};
+use crate::{assert_invariant, broken_invariant, invariant};
 
 const PMCR_E: u64 = 1 << 0;
 const PAR_F: u64 = 1 << 0;
@@ -205,6 +205,21 @@ impl<'cpu> Loaded<'cpu> {
             keep_for_panic(cpu);
         }
         debug::load(points);
+    }
+
+    /// Takes the last list register if the host has left it empty, and gives its `ICH_HCR_EL2`.
+    pub fn borrow_last_list_register(&mut self) -> Option<u64> {
+        self.cpu.gic.as_ref()?.borrow_last()
+    }
+
+    /// Sets that register, which has been borrowed.
+    pub fn set_last_list_register(&mut self, value: u64) {
+        invariant(self.cpu.gic.as_ref()).set_last(value);
+    }
+
+    /// Empties it again, and gives what it had become.
+    pub fn return_last_list_register(&mut self, hosts_controls: u64) -> u64 {
+        invariant(self.cpu.gic.as_ref()).return_last(hosts_controls)
     }
 
     /// The guest's `MDSCR_EL1`.

@@ -9,7 +9,7 @@ use crate::arch::registers::{Registers, Start};
 use crate::arch::state::Extensions;
 use crate::devices::Faults;
 use crate::ids::{VcpuId, VcpuSlot, VmHandle, VmId};
-use crate::lifecycle::{assignment, build, running, sharing, signed, teardown, windows};
+use crate::lifecycle::{assignment, build, links, running, sharing, signed, teardown, windows};
 use crate::state::{Core, Local};
 use crate::sync::{Held, level};
 use crate::{Error, abi, movable, ordinary, require, trust};
@@ -54,6 +54,7 @@ pub fn handle(
         abi::CALL_GIC_INFO => local.cpu.ich_vtr().ok_or(Error::NotSupported).map(one),
         abi::CALL_PLATFORM_KEY => half_of(&core.secrets.lock(held).platform.platform_key()?, x1),
         abi::CALL_MACHINE_KEY => half_of(&core.secrets.lock(held).platform.machine_key()?, x1),
+        abi::CALL_LOG_READ => read_log(core, held, x1, Frames::new(x2, PAGE_SIZE)?).map(one),
 
         abi::CALL_SINK => {
             let page = Frames::new(x1, PAGE_SIZE)?;
@@ -155,6 +156,8 @@ pub fn handle(
         abi::CALL_DEVICE_RECLAIM => Ok(one(assignment::reclaim(core, held, vm, x2)? as u64)),
         abi::CALL_DEVICE_RETURN => assignment::give_back(core, held, x1).map(none),
 
+        abi::CALL_VM_LINK => links::connect(core, held, vm, VmHandle(x2), x3).map(none),
+
         abi::CALL_VM_ORDINARY => Ok(one(ordinary::create(core, held, VmId::new(x1)?)?.0)),
         abi::CALL_VM_LEND => ordinary::lend(core, held, vm, x2, x3, x4).map(none),
         abi::CALL_VM_RECALL => {
@@ -184,6 +187,20 @@ fn confine(core: &Core, held: &mut Held<level::Nothing>) -> Result<(), Error> {
     let take_devices = || core.devices.take_over(&core.memory, held);
     // SAFETY: `take_over` fails unless it has taken every device of the machine's state.
     unsafe { core.dma.confine(take_devices) }
+}
+
+/// Copies an entry to the host's `frame`, and gives its number.
+fn read_log(
+    core: &Core,
+    held: &mut Held<level::Nothing>,
+    wanted: u64,
+    frame: Frames,
+) -> Result<u64, Error> {
+    let (number, entry) = core.log.lock(held).first_from(wanted)?;
+    let lent = core.memory.ledger.lend(frame)?;
+    lent.write(&entry);
+    core.memory.ledger.end_loan(lent);
+    Ok(number)
 }
 
 fn pool_info(core: &Core) -> Results {

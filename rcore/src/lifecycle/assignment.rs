@@ -10,6 +10,7 @@ use crate::memory::{GuestMemory, Memory, assignment};
 use crate::pci::Taken;
 use crate::state::Core;
 use crate::sync::{Held, level};
+use crate::trust::attestation::Event;
 use crate::vm::{Phase, Progress};
 use crate::{Error, abi, require};
 
@@ -58,7 +59,8 @@ pub fn give(
 ) -> Result<Progress, Error> {
     let Memory { ledger, pool, .. } = &core.memory;
     let (mut vm_slot, mut held) = core.slots.vm(handle.id())?.lock_outer(held);
-    let memory = &mut vm_slot.protected(handle)?.in_phase(Phase::Running)?.memory;
+    let vm = vm_slot.protected(handle)?.in_phase(Phase::Running)?;
+    let memory = &mut vm.memory;
     let (mut taken, mut held) = core.pci.taken.lock_outer(&mut held);
     let device = taken.get(slot)?;
     device.check_ready()?;
@@ -75,6 +77,7 @@ pub fn give(
     let table = assignment::open_dma(memory, pool, doorbell.address, doorbell.page);
     memory.devices.add(tag, device.id());
     device.connect(&mut held, table, tag);
+    core.record(&mut held, Event::Assign { kind: device.id() }, handle, vm);
     Ok(Progress::Done)
 }
 

@@ -11,6 +11,7 @@ use crate::ids::{VcpuId, VcpuSlot, VmHandle, VmId};
 use crate::memory::{GuestMemory, Memory, Owner};
 use crate::state::Core;
 use crate::sync::{Held, level};
+use crate::trust::attestation::Event;
 use crate::vm::{Phase, Power, ProtectedVm, Tenant, VmClock};
 use crate::{Error, require};
 
@@ -140,5 +141,6 @@ pub fn launch(
     *vcpu.power.lock(&mut held) = Power::Starting(start);
     vm.clock = VmClock::started_now();
     vm.move_to(Phase::Running);
+    core.record(&mut held, Event::Launch, handle, vm);
     Ok(())
 }

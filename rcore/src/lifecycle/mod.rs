@@ -8,6 +8,8 @@
 #[cfg_attr(not(feature = "assign"), path = "../absent/assignment.rs")]
 pub mod assignment;
 pub mod build;
+#[cfg_attr(not(feature = "links"), path = "../absent/link_steps.rs")]
+pub mod links;
 pub mod running;
 pub mod sharing;
 #[cfg_attr(not(feature = "attestation"), path = "../absent/signed_launch.rs")]

@@ -77,7 +77,7 @@ pub fn check_relinquish(
     let mut slot = core.slots.vm(handle.id())?.lock(held);
     let memory = &slot.protected(handle)?.memory;
     require(memory.ram().contain(pages), Error::NotGuestRam)?;
-    require(!memory.devices.pin_memory(), Error::Busy)?;
+    require(!memory.pins(pages), Error::Busy)?;
     require(core.memory.ledger.is_private(memory, pages), Error::Granted)
 }
 
@@ -108,8 +108,8 @@ pub fn take_back(
     };
     let (mut slot, mut held) = core.slots.vm(handle.id())?.lock_outer(&mut held);
     let vm = slot.protected(handle)?.in_phase(Phase::Running)?;
-    // It may have been given a device since the guest's call.
-    require(!vm.memory.devices.pin_memory(), Error::Busy)?;
+    // It may have been given a device since the guest's call, or have granted them to a service.
+    require(!rest.is_some_and(|rest| vm.memory.pins(rest)), Error::Busy)?;
     let part = rest.map(|rest| vm.memory.forget(rest)).transpose()?;
     let Some(run) = part.and_then(|part| vm.memory.first_occupied(part)) else {
         let still_left = part.and_then(|part| rest?.starting_at(part.end()));

@@ -7,13 +7,14 @@
 use super::{PAGES_PER_CALL, RUNS_PER_CALL};
 use crate::arch::address::{GuestPages, PAGE_SIZE};
 use crate::arch::registers::Start;
+use crate::format::Peers;
 use crate::ids::VmHandle;
-use crate::memory::RamRanges;
+use crate::memory::{GuestMemory, RamRanges, linking};
 use crate::state::Core;
 use crate::sync::{Held, level};
 use crate::trust::attestation::Head;
 use crate::vm::{Phase, Progress, Purge};
-use crate::{Error, abi, require};
+use crate::{Error, abi, invariant, require};
 
 /// Checks the image at the guest address `image`. Both places are only the host's hints.
 pub fn verify(
@@ -54,6 +55,9 @@ pub fn verify(
     if let Some(movable) = &mut vm.movable {
         movable.take_terms(&head, identity)?;
     }
+    if head.has_peers() {
+        name_peers(core, &mut vm.memory, GuestPages::new(image, PAGE_SIZE)?)?;
+    }
 
     vm.memory.devices.allowed = head.devices;
 
@@ -63,6 +67,18 @@ pub fn verify(
         done: 0,
     };
     vm.accept_image(identity, purge);
+    Ok(())
+}
+
+/// Reads the image's `first` page again, since the list would not fit on the stack beside the check
+/// of the signature. The page is the VM's, so nothing has changed it.
+#[inline(never)]
+fn name_peers(core: &Core, memory: &mut GuestMemory, first: GuestPages) -> Result<(), Error> {
+    let mut page = [0; _];
+    invariant(core.memory.ledger.owned(memory, first)).read(&mut page);
+    let peers = Peers::of_image(&page);
+    linking::check_peers(memory, &peers)?;
+    memory.links.name(&peers);
     Ok(())
 }
 

@@ -2,16 +2,17 @@
 //! Ends a VM, and gives its frames back to the host.
 //!
 //! The host may ask for this at any time, even while it runs the VM's vCPUs on other CPUs. So no
-//! frame leaves until the last vCPU and device are gone, and every TLB has forgotten the VM. Each call does a
-//! bounded part, and a host that stops calling only keeps its own memory from itself.
+//! frame leaves until the last vCPU, device and link are gone, and every TLB has forgotten the VM.
+//! Each call does a bounded part, and a host that stops calling only keeps its own memory from itself.
 
-use super::{PAGES_PER_CALL, RUNS_PER_CALL, assignment, windows};
+use super::{PAGES_PER_CALL, RUNS_PER_CALL, assignment, links, windows};
 use crate::Error;
 use crate::arch::address::GuestPages;
 use crate::ids::VmHandle;
 use crate::memory::{Memory, Occupied, Reclaimed};
 use crate::state::Core;
 use crate::sync::{Held, level};
+use crate::trust::attestation::Event;
 use crate::vm::{Phase, Progress, ProtectedVm, Tenant, VmSlot};
 
 /// Does a bounded part of ending a VM of either kind.
@@ -20,6 +21,10 @@ pub fn destroy(
     held: &mut Held<level::Nothing>,
     handle: VmHandle,
 ) -> Result<Progress, Error> {
+    core.slots.vm(handle.id())?.lock(held).tenant(handle)?;
+    if links::end_one(core, held, handle.id()) == Progress::More {
+        return Ok(Progress::More);
+    }
     let (mut slot, mut held) = core.slots.vm(handle.id())?.lock_outer(held);
     slot.tenant(handle)?;
     Ok(advance(core, &mut held, &mut slot))
@@ -29,7 +34,9 @@ pub fn destroy(
 pub fn destroy_all(core: &Core, held: &mut Held<level::Admission>) {
     for slot in core.slots.vms() {
         // The lock is dropped between the parts, since a running vCPU may need it before it exits.
+        let id = slot.lock(held).handle().id();
         loop {
+            links::end_one(core, held, id);
             let (mut slot, mut held) = slot.lock_outer(held);
             if advance(core, &mut held, &mut slot) == Progress::Done {
                 break;
@@ -39,16 +46,21 @@ pub fn destroy_all(core: &Core, held: &mut Held<level::Admission>) {
 }
 
 fn advance(core: &Core, held: &mut Held<level::Vm>, slot: &mut VmSlot) -> Progress {
+    let handle = slot.handle();
     let progress = match slot.any_tenant() {
         None => Progress::Done,
         Some(Tenant::Ordinary(vm)) => vm.tear_down(&core.memory, &core.slots.vcpus, held),
         Some(Tenant::Protected(vm)) if vm.phase() == Phase::Reclaiming => reclaim(core, held, vm),
         Some(Tenant::Protected(vm)) => {
+            if vm.phase() == Phase::Running {
+                core.record(held, Event::End, handle, vm);
+            }
             vm.stop(&core.memory, &core.slots.vcpus, held);
             Progress::More
         }
     };
     if progress == Progress::Done {
+        core.bells.of(handle.id()).reset();
         slot.vacate();
     }
     progress
@@ -57,7 +69,10 @@ fn advance(core: &Core, held: &mut Held<level::Vm>, slot: &mut VmSlot) -> Progre
 /// Gives up to 2 MiB back to the host.
 fn reclaim(core: &Core, held: &mut Held<level::Vm>, vm: &mut ProtectedVm) -> Progress {
     let memory = &core.memory;
-    // These come first, so that no device reaches its frames, and all in its table is its own.
+    // These come first, so that no other party reaches its frames, and all in its table is its own.
+    if vm.memory.links.first().is_some() {
+        return Progress::More;
+    }
     if assignment::reclaim_all(core, held, &mut vm.memory) == Progress::More {
         return Progress::More;
     }

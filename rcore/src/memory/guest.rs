@@ -2,8 +2,9 @@
 //! A protected VM's address space.
 //!
 //! Its table maps only frames that the VM owns, each once and inside its RAM ranges, and outside them
-//! the GICV frames, its own devices' BARs and what the host has lent to its windows. An address of RAM that has a frame
-//! keeps it until the guest gives it up or is dead, so the host cannot swap a page under a guest.
+//! the GICV frames, its own devices' BARs, what the host has lent to its windows and what it has
+//! accepted from its clients. An address of RAM that has a frame keeps it until the guest gives it up
+//! or is dead, so the host cannot swap a page under a guest.
 //! Once it is sealed, its RAM takes only frames that hold zeroes, so the host cannot plant data either.
 //! A movable VM is the exception to both, and there `away` sees to it that the contents stay.
 //!
@@ -15,6 +16,7 @@ use super::away::{Away, Tags};
 use super::descriptor::{DEVICE, HIDDEN, MEMORY, MEMORY_UNDER_FWB};
 use super::frame::{Coherent, InTransit, Owner, Scrubbed};
 use super::geometry::Geometry;
+use super::links::Links;
 use super::pool::Pool;
 use super::ranges::RamRanges;
 use super::roots::Root;
@@ -36,6 +38,8 @@ pub struct GuestMemory {
     windows: Windows,
     /// Its own PCI devices.
     pub devices: Assigned,
+    /// Its links to other VMs.
+    pub links: Links,
     /// Present if it is movable.
     pub(super) away: Option<Away>,
     /// Whether its vCPUs run with `HCR_EL2.FWB`, under which descriptors mean something else.
@@ -61,6 +65,7 @@ impl GuestMemory {
             gicv: None,
             windows: Windows::default(),
             devices: Assigned::default(),
+            links: Links::default(),
             away: None,
             has_fwb,
             promised: 0,
@@ -185,10 +190,25 @@ impl GuestMemory {
         Ok(())
     }
 
-    /// Whether any of `pages` is RAM, the GICV's or a tag page.
+    /// Whether any of `pages` is RAM, the GICV's, a tag page or in the area for its clients' pages.
     pub(super) fn has_fixed_use_for(&self, pages: GuestPages) -> bool {
-        let mut used = self.ram.iter().chain(self.gicv).chain(self.tag_pages());
+        let beside_ram = [self.gicv, self.tag_pages(), self.links.area()];
+        let mut used = self.ram.iter().chain(beside_ram.into_iter().flatten());
         used.any(|range| range.overlaps(pages))
+    }
+
+    /// How its table maps memory.
+    pub(super) fn memory_attributes(&self) -> u64 {
+        if self.has_fwb {
+            MEMORY_UNDER_FWB
+        } else {
+            MEMORY
+        }
+    }
+
+    /// Whether a device or a service may be using one of `pages`, so that it cannot leave.
+    pub fn pins(&self, pages: GuestPages) -> bool {
+        self.devices.pin_memory() || self.links.have_granted(pages)
     }
 
     /// Whether `pages` lie in one window.
@@ -363,10 +383,8 @@ impl Vacant<'_> {
             .is_some_and(|tags| tags.contains(self.pages))
         {
             HIDDEN
-        } else if memory.has_fwb {
-            MEMORY_UNDER_FWB
         } else {
-            MEMORY
+            memory.memory_attributes()
         };
         memory
             .table

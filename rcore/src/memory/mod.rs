@@ -33,6 +33,10 @@ mod host;
 mod host_block;
 mod host_entry;
 mod ledger;
+#[cfg_attr(not(feature = "links"), path = "../absent/linking.rs")]
+pub mod linking;
+#[cfg_attr(not(feature = "links"), path = "../absent/links.rs")]
+pub mod links;
 #[cfg(feature = "ordinary")]
 pub mod loans;
 mod pool;

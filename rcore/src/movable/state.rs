@@ -16,6 +16,7 @@ use crate::memory::Lent;
 use crate::memory::eviction::Label;
 use crate::state::{Core, Local};
 use crate::sync::{Held, level};
+use crate::trust::attestation::Event;
 use crate::trust::attestation::charter::{Charter, CharterBytes};
 use crate::vm::movable::Transfer;
 use crate::vm::{Phase, Progress, ProtectedVm, Vcpu, VmClock};
@@ -66,6 +67,9 @@ pub fn save(
             next_piece: number.wrapping_add(1),
             root,
         });
+        if number == abi::PIECE_VM {
+            core.record(held, Event::Save, handle, vm);
+        }
         Ok(())
     })
 }
@@ -134,6 +138,7 @@ pub fn resume(
         }
         movable(vm)?.transfer = None;
         vm.move_to(Phase::Running);
+        core.record(held, Event::Resume, handle, vm);
         Ok((Progress::Done, vm.clock.offset()))
     })
 }

@@ -5,6 +5,8 @@
 //! Rcore checks that they are free. These are the types and their own rules. The steps that change
 //! a VM together with memory are in `lifecycle`.
 
+#[cfg_attr(not(feature = "links"), path = "../absent/bells.rs")]
+pub mod bells;
 mod clock;
 mod handler;
 mod members;
@@ -17,6 +19,7 @@ mod protected;
 mod slots;
 mod vcpu;
 
+pub use bells::Bells;
 pub use clock::{VcpuClock, VmClock};
 pub use handler::{Access, Handler, Interrupted, Summons};
 pub use members::Members;
@@ -25,4 +28,6 @@ pub use ordinary::OrdinaryVm;
 pub use progress::Progress;
 pub use protected::{Phase, ProtectedVm, Purge};
 pub use slots::{Slots, Tenant, VmSlot};
-pub use vcpu::{Membership, Online, Pending, Power, Sweep, Vcpu, VcpuContext, VcpuKind, VcpuSlots};
+pub use vcpu::{
+    Linked, Membership, Online, Pending, Power, Sweep, Vcpu, VcpuContext, VcpuKind, VcpuSlots,
+};

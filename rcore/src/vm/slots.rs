@@ -97,7 +97,7 @@ impl VmSlot {
         require(self.tenant.is_none(), Error::Exists)?;
         self.tenant = Some(make(&self.root)?);
         self.generation = self.generation.wrapping_add(1);
-        Ok(VmHandle::new(self.root.vm(), self.generation))
+        Ok(self.handle())
     }
 
     /// Frees the slot, whose VM has no vCPU, frame or table left.
@@ -112,6 +112,11 @@ impl VmSlot {
         // A movable VM's key would otherwise outlive a reset.
         erase(&mut self.tenant);
         hardware::clean_to_dram(&self.tenant);
+    }
+
+    /// The handle of the slot's latest VM.
+    pub fn handle(&self) -> VmHandle {
+        VmHandle::new(self.root.vm(), self.generation)
     }
 
     /// Whichever VM is in the slot.

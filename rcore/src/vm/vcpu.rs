@@ -115,6 +115,17 @@ pub struct Sweep {
     pub rest: GuestPages,
 }
 
+/// What a vCPU has if its VM can have links.
+#[derive(Clone, Copy)]
+pub struct Linked {
+    /// Where the VM has its clients' pages, if it is a service.
+    pub area: Option<GuestPages>,
+    /// The list register of the interrupt that the VM has raised on this vCPU, or else 0.
+    pub interrupt: u64,
+    /// Whether that is in the CPU, for this run.
+    pub has_list_register: bool,
+}
+
 /// What a protected vCPU has while it is on. The copies spare its exits the VM's lock.
 pub struct Online {
     /// The VM's table.
@@ -123,6 +134,8 @@ pub struct Online {
     pub ram: RamRanges,
     /// Whether the VM can have devices of its own.
     pub may_own_devices: bool,
+    /// Present if it can have links.
+    pub linked: Option<Linked>,
     /// The VM's optional state.
     pub extensions: Extensions,
     /// What the last exit left open.
@@ -174,6 +187,11 @@ impl VcpuContext {
             stage2: memory.stage2(),
             ram: *memory.ram(),
             may_own_devices: memory.devices.are_possible(),
+            linked: memory.links.are_possible().then(|| Linked {
+                area: memory.links.area(),
+                interrupt: 0,
+                has_list_register: false,
+            }),
             extensions,
             pending: None,
             fp_loads: 0,

@@ -78,9 +78,12 @@ fn claims(rig: &Rig, vm: Vm) -> Value {
     verified_claims(&report(rig, vm), &platform_key(rig).unwrap()).unwrap()
 }
 
-fn registered_claim(rig: &Rig, vm: Vm, label: u64) -> Value {
-    let mut claims = claims(rig, vm).into_map().unwrap().into_iter();
-    claims.find(|(key, _)| *key == label.into()).unwrap().1
+pub fn claim(rig: &Rig, vm: Vm, label: impl Into<Value>) -> Value {
+    let (mut claims, label) = (
+        claims(rig, vm).into_map().unwrap().into_iter(),
+        label.into(),
+    );
+    claims.find(|(key, _)| *key == label).unwrap().1
 }
 
 #[test]
@@ -100,21 +103,21 @@ fn report_is_an_entity_attestation_token_that_says_what_runs() {
     };
     let bytes = |bytes: &[u8]| Value::Bytes(bytes.into());
     let machine = Sha256::digest(public_key(&rig, abi::CALL_MACHINE_KEY).unwrap());
+    let vm = rig.launch_signed(0, &manifest);
+    let launch = Sha256::digest(crate::links::log::entries(&rig)[0].to_bytes());
     let expected = cbor!({
         10 => bytes([1, 2, 3, 4, 5, 6, 7, 8].map(u64::to_le_bytes).as_flattened()),
         256 => bytes(&[&[1], &machine[..]].concat()), 263 => 2,
         265 => "urn:uuid:eab9182e-196a-4f9f-8213-b42fb73bf963", 270 => "guest", 271 => ["5"],
         "format" => 3, "rcore" => bytes(&[0xd1; 32]),
         "dma_protected" => false, "open_masters" => "gpu usb", "secret_exposed" => true,
+        "log" => [1, bytes(&launch)],
         "measurement" => bytes(&measurement(&head(&manifest))),
         "signer" => bytes(&manifest.signer),
         "calls" => 8, "max_vcpus" => 300, "max_granted" => 1_u64 << 32,
         "ram" => [[GUEST_RAM, GUEST_RAM_SIZE]],
     });
-    assert_eq!(
-        claims(&rig, rig.launch_signed(0, &manifest)),
-        expected.unwrap()
-    );
+    assert_eq!(claims(&rig, vm), expected.unwrap());
 }
 
 #[test]
@@ -129,7 +132,7 @@ fn report_has_the_version_in_decimal() {
             },
         );
         let expected = Value::Array(vec![version.to_string().into()]);
-        assert_eq!(registered_claim(&rig, vm, SWVERSION), expected);
+        assert_eq!(claim(&rig, vm, SWVERSION), expected);
     }
 }
 
@@ -138,7 +141,7 @@ fn debug_status(line: &[u8]) -> Value {
     let rig = Rig::trusting(|_| ());
     let vm = rig.loaded(0, &head_with_line(&manifest(), line));
     rig.verify(vm).unwrap();
-    registered_claim(&rig, rig.start(rig.purge(vm)), DBGSTAT)
+    claim(&rig, rig.start(rig.purge(vm)), DBGSTAT)
 }
 
 #[test]

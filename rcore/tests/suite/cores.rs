@@ -106,16 +106,22 @@ fn vm_grants_faults_and_exits_wherever_another_vms_cpu_has_stopped() {
         let before = rig.resources();
         let vms = [rig.launch(0), rig.launch(1)];
         let ordinary = [rig.ordinary(2), rig.ordinary(3)];
+        // The first step of a teardown waits for the log, so the second CPU ends a VM that is past it.
+        let dying = [vms[0], rig.launch(4)];
+        rig.donate(dying[1], DATA, FRAME + 4 * PAGE, 2 * PAGE)
+            .unwrap();
+        rig.destroy_step(dying[1]);
         let work = |n: usize| {
             let (rig, vcpu, frame) = (rig.on(n), vms[n].vcpu(0), FRAME + 2 * n as u64 * PAGE);
             life_of_a_page(&rig, vcpu, DATA, frame);
             loans_of_a_page(&rig, ordinary[n], vcpu, frame + PAGE);
             rig.donate(vms[n], DATA, frame, 2 * PAGE).unwrap();
-            rig.destroy(vms[n]);
+            rig.destroy(dying[n]);
             rig.destroy(ordinary[n]);
         };
         let (step, waited) = stop_after(stop, || work(0), || work(1))?;
         assert!(!waited, "it waits after step {stop}, {step:?}");
+        rig.destroy(vms[1]);
         assert_eq!(rig.resources(), before);
         rig.audit();
         Some((step, waited))

@@ -261,7 +261,10 @@ fn no_redistributor_can_be_pointed_at_a_guest() {
 #[test]
 fn host_can_still_wake_a_cpu_and_reach_its_own_interrupts() {
     let (rig, base) = (Board::its().boot_its(), REDISTRIBUTORS + 2 * 0x4_0000);
-    assert_eq!((rig.read(base + 8), rig.read32(base)), (Ok(2 << 8 | 3), 1));
+    assert_eq!(
+        (rig.read(base + 8), rig.read32(base)),
+        (Ok(0x100 << 32 | 2 << 8 | 3), 1)
+    );
     for asleep in [2, 0] {
         rig.write32(base + 0x14, asleep | 1);
         assert_eq!(rig.read32(base + 0x14), asleep);

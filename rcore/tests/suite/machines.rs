@@ -231,7 +231,8 @@ fn pi_4_with_8_gib_protects_every_bank_and_shows_none_twice() {
 #[test]
 fn altra_with_160_cpus_12_smmus_and_12_itss_fits_the_default_area_and_is_confined() {
     let rig = altra().boot();
-    assert!(mappable(&rig) >= 40);
+    // Its 160 CPUs take much of the area, since the model has only 15 GiB.
+    assert!(mappable(&rig) >= 33);
     check_memory(&rig);
     check_interrupts(&rig);
 }

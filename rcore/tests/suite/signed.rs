@@ -336,7 +336,7 @@ fn image_of_a_later_format_is_named_as_that() {
         .windows(8)
         .position(|word| word == Manifest::MAGIC)
         .unwrap();
-    bytes[magic + 8] = 4;
+    bytes[magic + 8] = 5;
     assert_eq!(
         verdict_on(&Rig::trusting(|_| ()), &sign(&bytes, &signer(1))),
         Err(Error::NewerImage)

@@ -54,29 +54,29 @@ def _drive(file):
     return ["-drive", f"file={file},if=none,id={file.name},format=raw,cache=unsafe"]
 
 
-def _behind_a_port(bus, device):
+def behind_a_port(bus, device):
     port = f"pcie-root-port,id=port{bus},chassis={bus},addr=1{bus}"
     return ["-device", port, "-device", f"{device},bus=port{bus}"]
 
 
 def disk_behind_a_port(folder):
     """The emulator's arguments for DISK."""
-    return [*_drive(folder / "own"), *_behind_a_port(1, "nvme,drive=own,serial=own")]
+    return [*_drive(folder / "own"), *behind_a_port(1, "nvme,drive=own,serial=own")]
 
 
 def _devices(folder):
     (folder / "file").write_bytes(FILE)
     words = disk_behind_a_port(folder)
     words += ["-netdev", f"user,id=net,restrict=on,tftp={folder}"]
-    words += _behind_a_port(2, "igb,netdev=net,romfile=")
+    words += behind_a_port(2, "igb,netdev=net,romfile=")
     words += [*_drive(folder / "shared"), "-device", "nvme-subsys,id=subsystem"]
     sr_iov = "sriov_max_vfs=1,sriov_vq_flexible=3,sriov_vi_flexible=3"
-    words += _behind_a_port(3, f"nvme,id=physical,serial=shared,subsys=subsystem,{sr_iov}")
+    words += behind_a_port(3, f"nvme,id=physical,serial=shared,subsys=subsystem,{sr_iov}")
     words += ["-device", "nvme-ns,drive=shared,bus=physical,shared=on"]
-    words += _behind_a_port(4, "edu,dma_mask=0xffffffffffff")
-    words += [*_behind_a_port(5, "pcie-pci-bridge,id=bridge"), *_drive(folder / "bridged")]
+    words += behind_a_port(4, "edu,dma_mask=0xffffffffffff")
+    words += [*behind_a_port(5, "pcie-pci-bridge,id=bridge"), *_drive(folder / "bridged")]
     words += ["-device", "nvme,drive=bridged,serial=bridged,bus=bridge,addr=1"]
-    return [*words, *_behind_a_port(6, "e1000e,romfile=")]
+    return [*words, *behind_a_port(6, "e1000e,romfile=")]
 
 
 @contextmanager

@@ -8,9 +8,13 @@ use serde_json::Value;
 pub struct Fields(pub Vec<(&'static str, Value)>);
 
 impl Fields {
+    pub fn json(self) -> Value {
+        self.0.into_iter().collect()
+    }
+
     pub fn show(self, json: bool, out: &mut impl Write) -> Result<()> {
         if json {
-            return writeln!(out, "{:#}", self.0.into_iter().collect::<Value>());
+            return writeln!(out, "{:#}", self.json());
         }
         self.0
             .iter()

@@ -49,8 +49,8 @@ pub fn read_small(path: &Path) -> Result<Vec<u8>> {
     read(path, TEXT_LIMIT)
 }
 
-/// Decodes UTF-8 or UTF-16, and drops a byte-order mark, blank lines and the space around lines.
-pub fn text(bytes: &[u8]) -> Option<String> {
+/// Decodes UTF-8 or UTF-16, drops a byte-order mark, and ends each line with a line feed alone.
+pub fn decode(bytes: &[u8]) -> Option<String> {
     let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
         String::from_utf16(
             &rest
@@ -68,8 +68,14 @@ pub fn text(bytes: &[u8]) -> Option<String> {
         [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes)?,
         [0xef, 0xbb, 0xbf, rest @ ..] | rest => str::from_utf8(rest).ok()?.to_owned(),
     };
+    Some(decoded.replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+/// The same, without blank lines and the space around lines.
+pub fn text(bytes: &[u8]) -> Option<String> {
+    let decoded = decode(bytes)?;
     let lines = decoded
-        .split(['\r', '\n'])
+        .lines()
         .map(str::trim)
         .filter(|line| !line.is_empty());
     Some(lines.flat_map(|line| [line, "\n"]).collect())

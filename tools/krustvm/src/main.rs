@@ -13,12 +13,14 @@ mod fixture;
 mod guest;
 mod image;
 mod keys;
+mod log;
 mod owner;
 mod platform;
 mod qemu;
 mod report;
 mod run;
 mod selftest;
+mod service;
 mod ssh;
 mod status;
 mod tool;
@@ -31,7 +33,7 @@ use clap::ArgMatches;
 use krustvm_format::{DeviceIds, Platforms};
 
 use attest::disks::{Disks, Identity};
-use attest::{Anchor, Rcores, Verdict};
+use attest::{Anchor, Passed, Rcores, Verdict};
 use cli::command;
 use image::Image;
 use status::Status;
@@ -151,7 +153,8 @@ fn build_image(given: Given) -> io::Result<[u8; 32]> {
     image::build(&inputs, given.path("output"))
 }
 
-fn verify(given: Given, out: &mut impl Write) -> io::Result<u8> {
+/// Gives nothing if the report fails, and then has said why.
+fn check_report(given: Given) -> io::Result<Option<Box<Passed>>> {
     let name: Option<String> = given.0.get_one("name").cloned();
     if name.is_none() && given.maybe_path("image").is_none() {
         return Err(io::Error::other(
@@ -184,13 +187,22 @@ fn verify(given: Given, out: &mut impl Write) -> io::Result<u8> {
     };
     let path = given.path("file");
     match attest::verify(&files::read_small(path)?, &expected).map_err(files::at(path))? {
-        Verdict::Passed(passed) => passed.fields().show(given.flag("json"), out).map(|()| 0),
+        Verdict::Passed(passed) => Ok(Some(passed)),
         Verdict::Failed(reasons) => {
             for reason in reasons {
                 writeln!(io::stderr(), "krustvm: wrong {reason}")?;
             }
-            Ok(1)
+            Ok(None)
         }
+    }
+}
+
+fn verify(group: &str, given: Given, out: &mut impl Write) -> io::Result<u8> {
+    let json = given.flag("json");
+    match check_report(given)? {
+        None => Ok(1),
+        Some(passed) if group == "log" => log::verify(given.path("log"), &passed.claims, json, out),
+        Some(passed) => passed.fields().show(json, out).map(|()| 0),
     }
 }
 
@@ -238,7 +250,7 @@ fn run(matches: &ArgMatches, out: &mut impl Write) -> io::Result<u8> {
     let (given, sysfs) = (Given(matches), Path::new(SYSFS));
     let mut print = |bytes: &[u8]| writeln!(out, "{}", hex::encode(bytes));
     match (group, action) {
-        ("attest", "verify") => return verify(given, out),
+        ("attest" | "log", "verify") => return verify(group, given, out),
         ("check", _) => {
             let kernel = given.maybe_path("kernel");
             return check::run(Path::new("/"), kernel, given.flag("json"), out);
@@ -263,11 +275,16 @@ fn run(matches: &ArgMatches, out: &mut impl Write) -> io::Result<u8> {
         ("image", "log") => owner::commands::log(given, out),
         ("key", "new") => print(keys::create(given.path("file"))?.as_bytes()),
         ("key", "public") => print(keys::public(given.path("file"))?.as_bytes()),
+        ("log", "show") => {
+            let (service, version) = (given.maybe_text("service"), given.number("version"));
+            log::show(given.path("log"), service, version, given.flag("json"), out)
+        }
         ("platform", "init") => init_platform(given, out),
         ("platform", "key") => writeln!(out, "{}", platform::key(&Status::read(sysfs)?)?),
         ("platform", "machine-key") => {
             writeln!(out, "{}", platform::machine_key(&Status::read(sysfs)?)?)
         }
+        ("service", _) => service::run(action, given, out),
         _ => unreachable!("clap requires a known subcommand"),
     }?;
     out.flush().map(|()| 0)

@@ -100,6 +100,8 @@ struct krustvm_vcpu {
 	bool lent;
 	/* Its VM's paravisor is at work. */
 	bool polls;
+	/* A link may have news for it, since it last entered. */
+	bool has_news;
 	struct krustvm_activity activity;
 	/* The last entry: its handle, and how it ended. */
 	u64 entered;
@@ -179,12 +181,14 @@ void krustvm_set_counter_offset(u64 offset);
 #define krustvm_is_ordinary(vcpu)	((vcpu)->arch.krustvm.ordinary)
 #define krustvm_is_movable(kvm)		(!!(kvm)->arch.krustvm.mover)
 #define krustvm_claims_exit(vcpu)	((vcpu)->arch.krustvm.claimed)
+#define krustvm_has_news(vcpu)		READ_ONCE((vcpu)->arch.krustvm.has_news)
 /* Pairs with publish(). */
 #define krustvm_lacks(vcpu)		unlikely(!smp_load_acquire(&(vcpu)->arch.krustvm.handle))
 #else
 #define krustvm_is_ordinary(vcpu)	false
 #define krustvm_is_movable(kvm)		false
 #define krustvm_claims_exit(vcpu)	false
+#define krustvm_has_news(vcpu)		false
 #define krustvm_lacks(vcpu)		false
 #endif
 

@@ -23,11 +23,12 @@ int krustvm_refuse_kind(struct krustvm_guest *guest, struct pci_dev *pdev);
 int krustvm_take_function(struct pci_dev *pdev, u64 *slot);
 int krustvm_reset_function(u64 slot);
 
-/* devices.c. The last three need no lock. */
+/* devices.c. The last four need no lock. */
 int krustvm_attach_device(struct kvm *kvm, struct pci_dev *pdev);
 int krustvm_allow_devices(struct krustvm_guest *guest);
 int krustvm_check_devices(struct krustvm_guest *guest);
 int krustvm_give_devices(struct krustvm_guest *guest);
+bool krustvm_has_devices(struct kvm *kvm);
 void krustvm_orphan_devices(struct kvm *kvm);
 void krustvm_detach_device(struct pci_dev *pdev);
 int krustvm_list_devices(struct kvm *kvm, char *buffer, size_t size);
@@ -38,6 +39,7 @@ static inline int krustvm_attach_device(struct kvm *kvm, struct pci_dev *pdev) {
 static inline int krustvm_allow_devices(struct krustvm_guest *guest) { return 0; }
 static inline int krustvm_check_devices(struct krustvm_guest *guest) { return 0; }
 static inline int krustvm_give_devices(struct krustvm_guest *guest) { return 0; }
+static inline bool krustvm_has_devices(struct kvm *kvm) { return false; }
 static inline void krustvm_orphan_devices(struct kvm *kvm) { }
 static inline void krustvm_detach_device(struct pci_dev *pdev) { }
 static inline int krustvm_list_devices(struct kvm *kvm, char *buffer, size_t size) { return 0; }

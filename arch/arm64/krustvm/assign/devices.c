@@ -75,6 +75,7 @@ static int give(struct assignment *assignment, struct krustvm_guest *guest)
 
 	assignment->handle = guest->handle;
 	error = error ?: repeat(KRUSTVM_CALL_DEVICE_GIVE, assignment);
+	krustvm_fetch_log();
 	if (error == KRUSTVM_E_POLICY)
 		return krustvm_refuse_kind(guest, assignment->pdev);
 	return error ? krustvm_refuse_device(assignment->pdev, error) : 0;
@@ -178,15 +179,24 @@ int krustvm_check_devices(struct krustvm_guest *guest)
 	return visit_devices(guest, check);
 }
 
-static int count(struct assignment *assignment, struct krustvm_guest *guest)
+bool krustvm_has_devices(struct kvm *kvm)
 {
-	return 1;
+	struct assignment *assignment;
+	bool found = false;
+
+	if (!READ_ONCE(kvm->arch.krustvm.has_had_vfio))
+		return false;
+	mutex_lock(&lock);
+	list_for_each_entry(assignment, &assignments, node)
+		found |= assignment->kvm == kvm;
+	mutex_unlock(&lock);
+	return found;
 }
 
 /* Gives @guest, which has just been launched, its VM's devices. */
 int krustvm_give_devices(struct krustvm_guest *guest)
 {
-	if (!visit_devices(guest, count))
+	if (!krustvm_has_devices(guest->kvm))
 		return 0;
 	fill_ram(guest);
 	return visit_devices(guest, give);

@@ -110,6 +110,7 @@ const char *krustvm_error_name(int error)
 		[KRUSTVM_E_NOT_ISOLATED]	= "not isolated from its peers",
 		[KRUSTVM_E_MISROUTED]		= "addresses or a bus that are not its alone",
 		[KRUSTVM_E_BAD_DEVICE]		= "a device that is not as it says",
+		[KRUSTVM_E_NO_LINK]		= "no such link",
 	};
 
 	return error >= 0 && error < ARRAY_SIZE(names) ? names[error] : "an unknown error";

@@ -29,6 +29,7 @@ TRACE_DEFINE_ENUM(KRUSTVM_EXIT_RELINQUISH);
 TRACE_DEFINE_ENUM(KRUSTVM_EXIT_REFUSAL);
 TRACE_DEFINE_ENUM(KRUSTVM_EXIT_NOTE);
 TRACE_DEFINE_ENUM(KRUSTVM_EXIT_WINDOW);
+TRACE_DEFINE_ENUM(KRUSTVM_EXIT_WAKE);
 
 /* Every call but COUNTER, and VCPU_RUN, which shows as its exit. */
 TRACE_EVENT(krustvm_call,
@@ -61,7 +62,8 @@ TRACE_EVENT(krustvm_call,
 				       call_name(VM_ORDINARY), call_name(VM_LEND),
 				       call_name(VM_RECALL), call_name(UNSINK),
 				       call_name(IS_OPEN), call_name(VM_SKIP),
-				       call_name(WINDOW_LEND), call_name(WINDOW_RECALL)),
+				       call_name(WINDOW_LEND), call_name(WINDOW_RECALL),
+				       call_name(LOG_READ), call_name(VM_LINK)),
 		      __entry->x[0], __entry->x[1], __entry->x[2], __entry->x[3], __entry->error)
 );
 
@@ -93,7 +95,8 @@ TRACE_EVENT(krustvm_exit,
 				       exit_name(REG_WRITE), exit_name(CPU_ON), exit_name(CPU_OFF),
 				       exit_name(SYSTEM_OFF), exit_name(SYSTEM_RESET),
 				       exit_name(SERROR), exit_name(RELINQUISH),
-				       exit_name(REFUSAL), exit_name(NOTE), exit_name(WINDOW)),
+				       exit_name(REFUSAL), exit_name(NOTE), exit_name(WINDOW),
+				       exit_name(WAKE)),
 		      __entry->address, __entry->size, __entry->data)
 );
 

@@ -125,6 +125,10 @@ struct krustvm_guest {
 	bool is_signed;
 	bool is_verified;
 	struct krustvm_signed_image image;
+	/* That names peers, and another guest of its name has kept it from one of them. */
+	bool has_peers;
+	bool has_rival;
+	struct list_head among_peers;
 
 	/* NULL unless it is movable. Its annex is the end of a memory slot, and is not its RAM. */
 	struct krustvm_movable *movable;
@@ -184,6 +188,9 @@ struct krustvm_guest *krustvm_new_guest(struct kvm *kvm);
 void krustvm_list_guest(struct krustvm_guest *guest);
 void krustvm_unlist_guest(struct krustvm_guest *guest);
 void krustvm_free_guest(struct krustvm_guest *guest);
+
+/* log.c. It may sleep. */
+void krustvm_fetch_log(void);
 
 /* owner.c */
 struct krustvm_guest *krustvm_find_owner(phys_addr_t address, gfn_t *gfn);

@@ -303,14 +303,16 @@ int krustvm_expect_paravisor(struct krustvm_guest *guest, struct kvm_vcpu *boot)
 }
 
 /* Foresees the shim's refusal of a VM in which no range of RAM ends with enough room. */
-int krustvm_check_paravisor_room(struct krustvm_guest *guest, gpa_t image_end)
+int krustvm_check_paravisor_room(struct krustvm_guest *guest, gpa_t image_end,
+				 unsigned int nr_services)
 {
 	const struct krustvm_ram *ram;
 	u64 size;
 
 	if (!guest->paravisor)
 		return 0;
-	size = wanted_bytes(guest, guest->paravisor);
+	size = wanted_bytes(guest, guest->paravisor) +
+	       ALIGN(nr_services * KRUSTVM_LINK_BYTES, SZ_2M);
 	for (ram = guest->ram; ram < guest->ram + guest->nr_ranges; ram++) {
 		gpa_t end = gfn_to_gpa(ram->base + ram->npages);
 

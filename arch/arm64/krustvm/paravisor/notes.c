@@ -45,6 +45,18 @@ static void report(int vm, u64 note, u64 detail)
 		krustvm_vmm_err("VM %d: a request on queue %u of a virtio device of type %u is too large for the paravisor, and has failed; give the VM more RAM",
 				vm, (u16)detail, (u16)(detail >> 16));
 		break;
+	case KRUSTVM_NOTE_NO_SERVICE:
+		krustvm_vmm_err("VM %d goes on without service %llu of its policy, which does not answer; start a service that names this guest, and reset the VM",
+				vm, detail + 1);
+		break;
+	case KRUSTVM_NOTE_HOSTS_IO:
+		krustvm_vmm_err("VM %d: a disk or a network card of QEMU's is hidden from the guest, which has services; leave it out, with -nic none for the default card, or sign the image with krustvm.host_devices in --append",
+				vm);
+		break;
+	case KRUSTVM_NOTE_BAD_SERVICE:
+		krustvm_vmm_err("VM %d: service %llu of its policy has given an impossible answer, or has come back with another disk or key, so its requests wait; restart that service as it was",
+				vm, detail + 1);
+		break;
 	case KRUSTVM_NOTE_BAD_DRIVER:
 		krustvm_vmm_err("VM %d: the guest's driver has broken queue %u of a virtio device of type %u; the guest must reset that device",
 				vm, (u16)detail, (u16)(detail >> 16));

@@ -36,7 +36,8 @@ int krustvm_plan_paravisor(struct krustvm_guest *guest, struct kvm_vcpu *boot);
 int krustvm_hide_annex(struct krustvm_guest *guest);
 int krustvm_load_paravisor(struct krustvm_guest *guest);
 int krustvm_expect_paravisor(struct krustvm_guest *guest, struct kvm_vcpu *boot);
-int krustvm_check_paravisor_room(struct krustvm_guest *guest, gpa_t image_end);
+int krustvm_check_paravisor_room(struct krustvm_guest *guest, gpa_t image_end,
+				 unsigned int nr_services);
 
 /* poll.c */
 void krustvm_start_polls(struct kvm_vcpu *vcpu);

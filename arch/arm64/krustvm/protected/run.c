@@ -78,6 +78,8 @@ void krustvm_protected_flush(struct kvm_vcpu *vcpu)
 	state->activity = (struct krustvm_activity) { true, true, true };
 	/* Rcore's locks order this before its verdict that the vCPU is off. */
 	WRITE_ONCE(state->woken, false);
+	/* The same goes for its look at the news. */
+	WRITE_ONCE(state->has_news, false);
 	/* Pairs with publish(). */
 	state->entered = smp_load_acquire(&state->handle);
 }
@@ -139,7 +141,8 @@ int krustvm_protected_sync(struct kvm_vcpu *vcpu, int error)
 				      BIT(KRUSTVM_EXIT_MMIO_WRITE) | BIT(KRUSTVM_EXIT_CPU_ON) |
 				      BIT(KRUSTVM_EXIT_CPU_OFF) | BIT(KRUSTVM_EXIT_SERROR) |
 				      BIT(KRUSTVM_EXIT_RELINQUISH) | BIT(KRUSTVM_EXIT_REFUSAL) |
-				      BIT(KRUSTVM_EXIT_NOTE) | BIT(KRUSTVM_EXIT_WINDOW);
+				      BIT(KRUSTVM_EXIT_NOTE) | BIT(KRUSTVM_EXIT_WINDOW) |
+				      BIT(KRUSTVM_EXIT_WAKE);
 	struct krustvm_run_page *page = __this_cpu_read(krustvm_run_page);
 	struct krustvm_vcpu *state = &vcpu->arch.krustvm;
 	struct vgic_v3_cpu_if *gic = krustvm_gicv3_of(vcpu);

@@ -29,6 +29,24 @@ bool krustvm_carries_paravisor(struct krustvm_guest *guest)
 	return shim.mark == KRUSTVM_SHIM_MARK && shim.own_size < manifest.shim_size;
 }
 
+/* The same. Its services come first among its peers. */
+unsigned int krustvm_count_services(struct krustvm_guest *guest,
+				    const struct krustvm_manifest *manifest)
+{
+	gpa_t peers = guest->image.start + KRUSTVM_IMAGE_PEERS_AT;
+	struct krustvm_peer peer;
+	unsigned int count;
+
+	if (manifest->format != KRUSTVM_IMAGE_PEERS_FORMAT)
+		return 0;
+	for (count = 0; count < KRUSTVM_IMAGE_MAX_PEERS; count++) {
+		if (kvm_read_guest(guest->kvm, peers + count * sizeof(peer), &peer, sizeof(peer)) ||
+		    peer.role != KRUSTVM_PEER_SERVICE)
+			break;
+	}
+	return count;
+}
+
 static int measure(struct krustvm_guest *guest, const struct krustvm_manifest *manifest)
 {
 	gpa_t start = guest->image.start;
@@ -59,5 +77,6 @@ int krustvm_identify(struct krustvm_guest *guest)
 
 	krustvm_read_manifest(guest, &manifest);
 	krustvm_set_name(&guest->image, manifest.name);
+	guest->has_peers = manifest.format == KRUSTVM_IMAGE_PEERS_FORMAT;
 	return measure(guest, &manifest);
 }

@@ -20,6 +20,8 @@ int krustvm_hash_ram(struct kvm *kvm, const struct krustvm_range *parts, unsigne
 /* manifest.c */
 void krustvm_read_manifest(struct krustvm_guest *guest, struct krustvm_manifest *manifest);
 bool krustvm_carries_paravisor(struct krustvm_guest *guest);
+unsigned int krustvm_count_services(struct krustvm_guest *guest,
+				    const struct krustvm_manifest *manifest);
 void krustvm_set_name(struct krustvm_signed_image *image, const char *name);
 int krustvm_identify(struct krustvm_guest *guest);
 

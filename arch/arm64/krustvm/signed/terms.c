@@ -19,7 +19,8 @@ int krustvm_take_terms(struct krustvm_guest *guest)
 
 	krustvm_read_manifest(guest, &manifest);
 	/* Rcore names what is wrong with an image of any other format. */
-	if (manifest.format == 1 || manifest.format == KRUSTVM_IMAGE_DEVICES_FORMAT) {
+	if (manifest.format == 1 || manifest.format == KRUSTVM_IMAGE_DEVICES_FORMAT ||
+	    manifest.format == KRUSTVM_IMAGE_PEERS_FORMAT) {
 		krustvm_vmm_err("this signed image's policy does not let it move; leave out --movable, or sign it with movable in its policy");
 		return -EKEYREJECTED;
 	}

@@ -14,6 +14,8 @@ static const char *rcores_reason(int error)
 	switch (error) {
 	case KRUSTVM_E_NOT_SUPPORTED:
 		return "this kernel was built without CONFIG_KRUSTVM_ATTESTATION";
+	case KRUSTVM_E_NO_LINK:
+		return "it names a service or a client, and this kernel lacks CONFIG_KRUSTVM_LINKS";
 	case KRUSTVM_E_BAD_IMAGE:
 		return "its header or manifest is damaged";
 	case KRUSTVM_E_NEWER_IMAGE:

@@ -12,6 +12,7 @@
 #include "common/refusal.h"
 #include "compat.h"
 #include "host/host.h"
+#include "links/links.h"
 #include "memory/memory.h"
 #include "movable/movable.h"
 #include "ordinary/ordinary.h"
@@ -198,6 +199,7 @@ void krustvm_publish_guest(struct krustvm_guest *guest)
 	WRITE_ONCE(kvm->arch.krustvm.borrower, guest->handle);
 	for (i = 0; i < guest->nr_vcpus; i++)
 		krustvm_publish_vcpu(guest, kvm_get_vcpu(kvm, i));
+	krustvm_fetch_log();
 }
 
 /* Undoes as much as was done, and frees @guest. */
@@ -211,6 +213,8 @@ void krustvm_destroy_guest(struct krustvm_guest *guest)
 	if (guest->handle) {
 		/* This fails only if Rcore has already ended the VM. */
 		krustvm_hypercall_until_done(KRUSTVM_CALL_VM_DESTROY, guest->handle);
+		krustvm_remove_links(guest);
+		krustvm_fetch_log();
 		if (!guest->movable)
 			krustvm_unpin_all(guest);
 		krustvm_note_teardown(guest);

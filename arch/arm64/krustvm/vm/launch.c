@@ -7,6 +7,7 @@
 #include "assign/assign.h"
 #include "common/refusal.h"
 #include "compat.h"
+#include "links/links.h"
 #include "memory/memory.h"
 #include "movable/movable.h"
 #include "paravisor/paravisor.h"
@@ -54,7 +55,8 @@ static int start(struct krustvm_guest *guest, struct kvm_vcpu *boot)
 	WRITE_ONCE(guest->is_verified, guest->is_signed);
 	ret = krustvm_hypercall(KRUSTVM_CALL_VM_LAUNCH, guest->handle, boot->vcpu_id, pc,
 				vcpu_get_reg(boot, 0));
-	return krustvm_unexpected("launch a VM", ret) ?: krustvm_give_devices(guest);
+	return krustvm_unexpected("launch a VM", ret) ?: krustvm_give_devices(guest) ?:
+	       krustvm_add_links(guest);
 }
 
 /* Adds a vCPU that was made after its ordinary VM began to run. The caller holds the VM's lock. */

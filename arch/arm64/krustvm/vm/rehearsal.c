@@ -58,7 +58,8 @@ static int check_image(struct krustvm_guest *guest, struct list_head *copies)
 	       krustvm_verify(guest) ?:
 	       krustvm_check_devices(guest) ?:
 	       krustvm_check_placement(guest, &manifest) ?:
-	       krustvm_check_paravisor_room(guest, guest->image.start + manifest.memory_size) ?:
+	       krustvm_check_paravisor_room(guest, guest->image.start + manifest.memory_size,
+					    krustvm_count_services(guest, &manifest)) ?:
 	       krustvm_check_payload(guest, &manifest);
 }
 

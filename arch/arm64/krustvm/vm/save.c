@@ -108,6 +108,7 @@ static const char *save(struct krustvm_guest *guest)
 					  page_to_phys(movable->state_pages[piece]), 0);
 		cond_resched();
 	}
+	krustvm_fetch_log();
 	/* A vCPU has started again, so this was not the last pass. */
 	if (error == KRUSTVM_E_BUSY)
 		return NULL;

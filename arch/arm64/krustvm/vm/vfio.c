@@ -46,9 +46,7 @@ void krustvm_note_vfio(struct kvm *kvm, bool has_group)
 /* @kvm is about to be launched. */
 int krustvm_check_vfio(struct kvm *kvm)
 {
-	char name[2];
-
-	if (!is_protected_with_vfio(kvm) || krustvm_list_devices(kvm, name, sizeof(name)))
+	if (!is_protected_with_vfio(kvm) || krustvm_has_devices(kvm))
 		return 0;
 	if (!IS_ENABLED(CONFIG_KRUSTVM_ASSIGN))
 		return refuse_without_option();

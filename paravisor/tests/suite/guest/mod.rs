@@ -20,4 +20,4 @@ pub use crate::random::data;
 pub use driver::{Driver, every_setup};
 pub use platform::{INV, Interrupts, MAPTI, SYNC, fw_cfg_request};
 pub use rig::{POOL_OF_512_MIB, Place, Rig, SMALLEST_POOL, config_of};
-pub use ring::Buffer;
+pub use ring::{Buffer, Ring};

@@ -93,6 +93,15 @@ impl Rig {
         Self::with_header(&header(&[(Part::Mailbox, MAILBOX)]), SMALLEST_POOL)
     }
 
+    pub fn with_service() -> Self {
+        let header = abi::ParavisorHeader {
+            service_interrupt: SERVICE_INTERRUPT,
+            hides_hosts_io: 1,
+            ..header(&[(Part::Services, SERVICE), (Part::Distributor, DISTRIBUTOR)])
+        };
+        Self::with_header(&header, SMALLEST_POOL)
+    }
+
     pub fn with_sealed_console(key: [u8; 32], sender: [u8; 32]) -> Self {
         let header = abi::ParavisorHeader {
             console_key: key,

@@ -5,6 +5,7 @@ pub mod device;
 pub mod heap;
 pub mod host;
 pub mod ledger;
+pub mod link;
 pub mod memory;
 pub mod owned;
 pub mod pci;
@@ -26,6 +27,11 @@ pub const FLASH: [Span; 2] = [0..0x0400_0000, 0x0400_0000..0x0800_0000];
 pub const UART: Span = 0x0900_0000..0x0900_1000;
 /// Only a signed guest has this.
 pub const MAILBOX: Span = 0x0c00_0000..0x0c20_0000;
+/// So has one service's transport, whose link has these pages.
+pub const SERVICE: Span = 0x0c20_0000..0x0c20_0200;
+pub const LINK: Span = OWN.end - (1 << 20)..OWN.end;
+pub const DISTRIBUTOR: Span = 0x0800_0000..0x0801_0000;
+pub const SERVICE_INTERRUPT: u64 = 255;
 pub const VCPUS: u64 = 2;
 pub const ITS: Span = 0x0808_0000..0x080a_0000;
 pub const REDISTRIBUTOR_BYTES: u64 = 0x2_0000;

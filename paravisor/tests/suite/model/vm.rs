@@ -9,10 +9,11 @@ use krustvm_paravisor::{Bar, Machine, Page, Rights, Span};
 use super::heap;
 use super::host::Host;
 use super::ledger::{Copied, Ledger, Purpose};
+use super::link::Link;
 use super::memory::{Memory, pages_of};
 use super::owned::Owned;
 use super::pci::MODERN_BAR;
-use super::{FLASH, OWN, PAGE, PCI_MEMORY, POOL, RAM, UART, covers, mask, overlap};
+use super::{FLASH, LINK, OWN, PAGE, PCI_MEMORY, POOL, RAM, UART, covers, mask, overlap};
 use crate::random::Random;
 
 /// An event that takes more calls than this is taken to be endless.
@@ -52,6 +53,7 @@ pub struct Vm {
     /// Since the event began.
     pub calls: Cell<u64>,
     pub owned: RefCell<Owned>,
+    pub link: RefCell<Link>,
     windows: RefCell<[Span; MAX_WINDOWS]>,
 }
 
@@ -72,6 +74,7 @@ impl Vm {
             console: RefCell::default(),
             calls: Cell::new(0),
             owned: RefCell::default(),
+            link: RefCell::default(),
             windows: RefCell::default(),
         }
     }
@@ -186,6 +189,11 @@ impl Machine for Vm {
         self.load(address, 8)
     }
 
+    fn store8(&self, address: u64, value: u8) {
+        self.check(address, 1, Purpose::Receive);
+        self.memory.borrow_mut().store(address, 1, value.into());
+    }
+
     fn store16(&self, address: u64, value: u16) {
         self.store(address, 2, value.into());
     }
@@ -206,7 +214,9 @@ impl Machine for Vm {
             return;
         }
         assert_ne!(is_to_pool, is_from_pool);
-        if is_to_pool {
+        // What a service has seen once need not be wiped.
+        let is_for_a_service = self.link.borrow().grants != 0 && LINK.contains(&to);
+        if is_to_pool && !is_for_a_service {
             self.ledger.borrow_mut().copies.push(Copied {
                 to: to..to + size,
                 from: from..from + size,

@@ -80,6 +80,14 @@ impl Gic {
         !self.redistributors.is_empty()
     }
 
+    /// Makes a `ppi` pending on the CPU with this `mpidr`, or no longer so.
+    pub fn set_ppi(&self, mpidr: u64, ppi: u64, is_pending: bool) {
+        let mut all = self.redistributors.iter();
+        if let Some(redistributor) = all.find(|one| one.affinity == mpidr) {
+            redistributor.set_ppi(ppi, is_pending);
+        }
+    }
+
     /// Takes the registers of each part, and the tables that the kernel has set up, or else gives
     /// that part back. An ITS and a redistributor work together whoever has the other.
     #[inline(never)]

@@ -10,7 +10,7 @@ use crate::arch::address::Frames;
 use crate::arch::gic::command::RDBASE;
 use crate::arch::gic::gicr::*;
 use crate::arch::gic::{FIRST_LPI, FRAME};
-use crate::arch::{field, to_field};
+use crate::arch::{bits, field, to_field};
 use crate::devices::access::Access;
 use crate::devices::outcome::{Failure, Step};
 use crate::memory::Memory;
@@ -35,6 +35,8 @@ pub struct Redistributor {
     /// All of its frames.
     region: GicRegion,
     number: u64,
+    /// That of its CPU, as `MPIDR_EL1` has it.
+    pub affinity: u64,
 }
 
 impl Redistributor {
@@ -43,8 +45,10 @@ impl Redistributor {
         // SAFETY: the boot info lists a redistributor there. The region stays in `gic`, which
         // writes no address to it.
         let region = unsafe { GicRegion::new(frames, 2 * FRAME, ram) }?;
+        let packed = region.read(TYPER | 4);
         Ok(Self {
             region,
+            affinity: (packed & bits(23, 0)) | to_field(packed >> 24, bits(39, 32)),
             number: field(region.read(TYPER), TYPER_PROCESSOR_NUMBER),
         })
     }
@@ -55,6 +59,16 @@ impl Redistributor {
             self.region.frames().start()
         } else {
             to_field(self.number, RDBASE)
+        }
+    }
+
+    /// Makes a `ppi` pending on its CPU, or no longer so. The host could do the same.
+    pub fn set_ppi(&self, ppi: u64, is_pending: bool) {
+        let register = if is_pending { ISPENDR0 } else { ICPENDR0 };
+        self.region.write(register, 1 << (ppi % 32));
+        if !is_pending {
+            // The write must have arrived before this CPU looks for interrupts again.
+            self.region.read(register);
         }
     }
 

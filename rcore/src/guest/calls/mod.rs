@@ -9,6 +9,8 @@
 mod device;
 mod discovery;
 mod handler;
+#[cfg_attr(not(feature = "links"), path = "../../absent/link_calls.rs")]
+mod link;
 mod memory;
 mod power;
 mod random;
@@ -35,6 +37,14 @@ const DEVICE_CONFIG: u32 = abi::GUEST_DEVICE_CONFIG as u32;
 const DEVICE_DMA: u32 = abi::GUEST_DEVICE_DMA as u32;
 const MAP_BAR: u32 = abi::GUEST_MAP_BAR as u32;
 const UNMAP_BAR: u32 = abi::GUEST_UNMAP_BAR as u32;
+const LINK_GRANT: u32 = abi::GUEST_LINK_GRANT as u32;
+const LINK_ACCEPT: u32 = abi::GUEST_LINK_ACCEPT as u32;
+const LINK_REVOKE: u32 = abi::GUEST_LINK_REVOKE as u32;
+const LINK_STATE: u32 = abi::GUEST_LINK_STATE as u32;
+const LINK_RING: u32 = abi::GUEST_LINK_RING as u32;
+const LINK_EVENTS: u32 = abi::GUEST_LINK_EVENTS as u32;
+const LINK_LISTEN: u32 = abi::GUEST_LINK_LISTEN as u32;
+const LINK_INTERRUPT: u32 = abi::GUEST_LINK_INTERRUPT as u32;
 const RAM: u32 = abi::GUEST_RAM as u32;
 const REFUSE: u32 = abi::GUEST_REFUSE as u32;
 const REPORT: u32 = abi::GUEST_REPORT as u32;
@@ -84,6 +94,15 @@ pub fn handle(guest: &mut Guest) -> Option<Exit> {
         DEVICE_DMA => return device::set_dma(guest),
         MAP_BAR => return device::map_bar(guest),
         UNMAP_BAR => return device::unmap_bar(guest),
+
+        LINK_GRANT => return link::grant(guest),
+        LINK_ACCEPT => return link::accept(guest),
+        LINK_REVOKE => return link::revoke(guest),
+        LINK_STATE => return link::state(guest),
+        LINK_RING => return link::ring(guest),
+        LINK_EVENTS => return link::events(guest),
+        LINK_LISTEN => return link::listen(guest),
+        LINK_INTERRUPT => return link::interrupt(guest),
 
         RAM => return signed::ram(guest),
         REFUSE => return signed::refuse(guest),

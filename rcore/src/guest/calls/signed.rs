@@ -71,6 +71,7 @@ pub fn report(guest: &mut Guest) -> Option<Exit> {
             ram: vm.memory.ram(),
             is_movable: vm.movable.is_some(),
             devices: &vm.memory.devices,
+            log: core.log.lock(&mut held).position(),
             data: &report_data(registers),
         };
         let report = Report::new(&core.secrets.lock(&mut held).platform, &claims)?;

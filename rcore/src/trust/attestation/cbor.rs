@@ -21,7 +21,7 @@ const TRUE: u64 = 21;
 
 /// Some CBOR. It has room for a report with the longest names, the most RAM ranges and the most devices.
 pub struct Writer {
-    buffer: [u8; 1456 + abi::MAX_OPEN_MASTERS],
+    buffer: [u8; 1504 + abi::MAX_OPEN_MASTERS],
     length: usize,
 }
 

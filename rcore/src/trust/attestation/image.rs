@@ -9,7 +9,7 @@ use sha2::{Digest as _, Sha256};
 
 use super::attester::Attester;
 use crate::format::{
-    self, DeviceIds, Digest, Layout, Manifest, PAGE, Platforms, Policy, Terms, command_line,
+    self, DeviceIds, Digest, Layout, Manifest, PAGE, Peer, Platforms, Policy, Terms, command_line,
 };
 use crate::{Error, invariant};
 
@@ -33,6 +33,11 @@ impl Identity {
     /// The image's version.
     pub fn version(&self) -> u32 {
         self.version
+    }
+
+    /// Whether this is the image that `peer` names.
+    pub fn is(&self, peer: &Peer) -> bool {
+        peer.is(&self.signer, &self.name)
     }
 
     /// Checks that the signer has vouched for all this, with `platforms` if the image is movable.
@@ -113,6 +118,11 @@ impl Head {
             platforms,
             signature,
         })
+    }
+
+    /// Whether it names VMs with which it may be linked.
+    pub fn has_peers(&self) -> bool {
+        self.manifest.has_peers
     }
 
     /// What the signer vouches for, if the signature is right.

@@ -13,6 +13,7 @@ pub mod charter;
 mod cose;
 mod image;
 mod keys;
+mod log;
 mod machine;
 mod report;
 #[cfg(feature = "movable")]
@@ -23,4 +24,5 @@ pub mod wrap;
 pub use attester::Attester;
 pub use image::{Head, Identity};
 pub use keys::{PlatformKeys, SealingScope};
+pub use log::{Event, Log};
 pub use report::{Claims, Report};

@@ -11,6 +11,7 @@ use super::image::Identity;
 use super::keys::PlatformKeys;
 use crate::dma::Confinement;
 use crate::format::DeviceIds;
+use crate::format::log::Position;
 use crate::format::report::{
     DBGSTAT, DEBUG_DISABLED_SINCE_BOOT, DEBUG_ENABLED, DEVICES_FORMAT, DEVICES_PROFILE, EAT_NONCE,
     EAT_PROFILE, FORMAT, MOVABLE_FORMAT, MOVABLE_PROFILE, PROFILE, SWNAME, SWVERSION, UEID,
@@ -20,7 +21,7 @@ use crate::memory::RamRanges;
 use crate::memory::assigned::Assigned;
 use crate::{Error, format};
 
-const CLAIMS: u64 = 17;
+const CLAIMS: u64 = 18;
 
 /// What a report says.
 pub struct Claims<'a> {
@@ -36,6 +37,8 @@ pub struct Claims<'a> {
     pub is_movable: bool,
     /// The kinds of device that it takes, and those that it has now.
     pub devices: &'a Assigned,
+    /// How far the machine's log has come.
+    pub log: Position,
     /// Bytes of the guest's choosing.
     pub data: &'a [u8; 64],
 }
@@ -49,6 +52,7 @@ impl Claims<'_> {
             ram,
             is_movable,
             devices,
+            log,
             data,
         } = *self;
         let debug_status = if identity.debug_console {
@@ -81,6 +85,10 @@ impl Claims<'_> {
         out.text(b"dma_protected").boolean(dma.is_protected());
         out.text(b"open_masters").text(attester.open_masters(dma));
         out.text(b"secret_exposed").boolean(attester.secret_exposed);
+        out.text(b"log")
+            .array(2)
+            .unsigned(log.count)
+            .bytes(&log.head);
         out.text(b"measurement").bytes(&identity.measurement);
         out.text(b"signer").bytes(&identity.signer);
         out.text(b"calls").unsigned(identity.policy.calls.into());

@@ -3,6 +3,7 @@
 
 mod devices;
 mod dice;
+mod links;
 mod look;
 mod moves;
 mod run;
@@ -14,6 +15,7 @@ use std::collections::BTreeMap;
 pub use devices::Devices;
 pub use dice::Dice;
 use krustvm::hardware::{Alias, trap};
+pub use links::Linking;
 pub use moves::Moves;
 pub use run::Run;
 use spec::{Platform, Spec, Verdict, call};

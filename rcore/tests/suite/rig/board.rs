@@ -130,7 +130,7 @@ impl Board {
     pub fn tiny() -> Self {
         let mut board = Self::smmus();
         board.config.banks = vec![span(RAM, 24 * MIB)];
-        board.config.area = span(RAM + 20 * MIB, 57 * MIB / 16);
+        board.config.area = span(RAM + 20 * MIB, 58 * MIB / 16);
         board
     }
 

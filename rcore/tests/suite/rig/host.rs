@@ -15,7 +15,7 @@ pub const HOST_VECTORS: u64 = 0xffff_8000_0001_0800;
 /// `PSTATE` at EL1, on its own stack, with every interrupt masked.
 pub const EL1_MASKED: u64 = 0x3c5;
 
-const ERRORS: [Error; 50] = {
+const ERRORS: [Error; 51] = {
     use Error::*;
     [
         NotSupported,
@@ -68,6 +68,7 @@ const ERRORS: [Error; 50] = {
         NotIsolated,
         Misrouted,
         BadDevice,
+        NoLink,
     ]
 };
 

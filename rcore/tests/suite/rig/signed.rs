@@ -36,6 +36,7 @@ pub fn manifest() -> Manifest {
         name,
         is_movable: false,
         takes_devices: false,
+        has_peers: false,
     }
 }
 

@@ -2,6 +2,7 @@
 //! What Rcore says in a report's payload.
 
 use coset::cbor::Value;
+use krustvm_format::log::Position;
 use krustvm_format::report::{
     DBGSTAT, DEBUG_DISABLED_SINCE_BOOT, DEBUG_ENABLED, DEVICES_FORMAT, DEVICES_PROFILE, EAT_NONCE,
     EAT_PROFILE, FORMAT, MOVABLE_FORMAT, MOVABLE_PROFILE, PROFILE, SWNAME, SWVERSION, UEID,
@@ -33,6 +34,8 @@ pub struct Claims {
     pub policy: Policy,
     pub data: [u8; 64],
     pub ram: Vec<(u64, u64)>,
+    /// Absent if that Rcore keeps no log.
+    pub log: Option<Position>,
 }
 
 /// The claims that had text keys until format 3 gave them registered ones.
@@ -83,6 +86,16 @@ fn device_ids(list: &Value) -> Option<DeviceIds> {
     Some(ids)
 }
 
+fn log_position(pair: &Value) -> Option<Position> {
+    let [count, head] = pair.as_array()?.as_slice() else {
+        return None;
+    };
+    Some(Position {
+        count: count.as_integer()?.try_into().ok()?,
+        head: head.as_bytes()?.as_slice().try_into().ok()?,
+    })
+}
+
 impl Claims {
     pub fn parse(payload: &[u8]) -> Option<Self> {
         let map = Map::parse(payload)?;
@@ -126,6 +139,7 @@ impl Claims {
             },
             data: registered.data.try_into().ok()?,
             ram: ranges.iter().map(range).collect::<Option<_>>()?,
+            log: map.get("log").and_then(log_position),
         })
     }
 

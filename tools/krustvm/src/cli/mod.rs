@@ -2,6 +2,7 @@
 //! The command line, from which the manual pages and the completions are made too.
 
 mod owner;
+mod service;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -54,9 +55,11 @@ pub fn command() -> Command {
         guest(),
         image(),
         key(),
+        service::log(),
         platform(),
         run(),
         selftest(),
+        service::service(),
         owner::ssh(),
         status(),
     ];
@@ -281,9 +284,14 @@ fn rcores() -> [Arg; 2] {
 }
 
 fn attest() -> Command {
+    let verify = verify().about("Check a report, and print what it says");
+    group("attest", "Reports, for a guest's owner", [verify])
+}
+
+/// A command that checks a report.
+fn verify() -> Command {
     let key = |name, help| file(name, help).value_name("KEY");
-    let verify = Command::new("verify")
-        .about("Check a report, and print what it says")
+    Command::new("verify")
         .after_help(
             "A KEY is 64 hex digits or a file. \
              Exits with 0 if all matches, 1 if something does not, and 2 on an error.",
@@ -356,8 +364,7 @@ fn attest() -> Command {
             "protected-store",
             "Insist on a safe secret, despite --accept-exposed-secret",
         ))
-        .arg(json());
-    group("attest", "Reports, for a guest's owner", [verify])
+        .arg(json())
 }
 
 fn guest() -> Command {

@@ -7,6 +7,7 @@
 use std::io::{Error, Result};
 
 use krustvm_format::command_line::{self, DEBUG_CONSOLE};
+use krustvm_format::paravisor::HOST_DEVICES;
 use krustvm_format::paravisor::console::{self, WORD as SEALED_CONSOLE};
 
 use super::kernel::{Kernel, is_talkative};
@@ -112,11 +113,13 @@ fn check_setting(word: &str) -> Checked {
         "krustvm.dma_protected" | DEBUG_CONSOLE | "krustvm.debug-console" => {
             (is_switch, "no value, or 0 or 1")
         }
-        SEALED_CONSOLE | "krustvm.sealed-console" => (word == name, "no value"),
+        SEALED_CONSOLE | "krustvm.sealed-console" | HOST_DEVICES | "krustvm.host-devices" => {
+            (word == name, "no value")
+        }
         _ => {
             return Err(format!(
                 "has the unknown setting {name}; after `krustvm.` a guest knows owner, disk, root, \
-                 min_version, dma_protected, debug_console and sealed_console"
+                 min_version, dma_protected, debug_console, sealed_console and host_devices"
             ));
         }
     };

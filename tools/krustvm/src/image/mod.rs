@@ -5,12 +5,14 @@ mod append;
 mod build;
 mod capture;
 mod compression;
+pub mod contents;
 pub mod devices;
 mod initrd;
 mod io_path;
 mod kernel;
 mod length;
 pub mod log;
+pub mod peers;
 pub mod platforms;
 pub mod policy;
 mod seal;
@@ -23,21 +25,23 @@ use ed25519_dalek::{Signature, VerifyingKey};
 use krustvm_format::paravisor::split_shim;
 use krustvm_format::shim::Refusal;
 use krustvm_format::{
-    self as format, DeviceIds, Digest, Layout, Manifest, PAGE, Platforms, Terms, command_line,
+    self as format, DeviceIds, Digest, Layout, Manifest, PAGE, Peer, Peers, Platforms, Terms,
+    command_line,
 };
 use serde_json::json;
 use sha2::{Digest as _, Sha256};
 
 use crate::fields::Fields;
 use crate::files::{self, at};
-pub use build::{Inputs, build, check_parts};
+pub use build::{Inputs, build, check_parts, shim};
 pub use kernel::Kernel;
 
 pub struct Image {
     pub manifest: Manifest,
     pub measurement: Digest,
     platforms: Platforms,
-    devices: DeviceIds,
+    pub devices: DeviceIds,
+    pub peers: Peers,
     command_line: Vec<u8>,
     has_paravisor: bool,
     has_sealed_console: bool,
@@ -122,6 +126,7 @@ impl Image {
             measurement,
             platforms: Platforms::of_image(first),
             devices: DeviceIds::of_image(first),
+            peers: Peers::of_image(first),
             command_line,
             has_paravisor,
             has_sealed_console,
@@ -151,6 +156,8 @@ impl Image {
                 self.platforms.iter().map(hex::encode).collect(),
             ),
             ("devices", devices::json(&self.devices)),
+            ("services", peers::json(&self.peers, Peer::SERVICE)),
+            ("clients", peers::json(&self.peers, Peer::CLIENT)),
             ("paravisor", json!(self.has_paravisor)),
             ("dma_pool", json!(manifest.dma_pool)),
             (

@@ -4,11 +4,12 @@
 use std::io::Result;
 use std::path::Path;
 
-use krustvm_format::{DeviceIds, Platforms, Policy, calls};
+use ed25519_dalek::VerifyingKey;
+use krustvm_format::{DeviceIds, Peers, Platforms, Policy, calls};
 use serde_json::{Value as Json, json};
 use toml::{Table, Value};
 
-use super::{devices, platforms, size};
+use super::{devices, peers, platforms, size};
 use crate::files::{self, at};
 
 const CALLS: [(&str, u32); 5] = [
@@ -26,25 +27,30 @@ pub struct Wishes {
     /// Present if the VM is to be movable.
     pub platforms: Option<Platforms>,
     pub devices: DeviceIds,
+    pub services: Peers,
 }
 
-impl Wishes {
-    pub const NONE: Self = Self {
-        policy: Policy::OPEN,
-        dma_pool: None,
-        platforms: None,
-        devices: DeviceIds::NONE,
-    };
+impl Default for Wishes {
+    fn default() -> Self {
+        Self {
+            policy: Policy::OPEN,
+            dma_pool: None,
+            platforms: None,
+            devices: DeviceIds::NONE,
+            services: Peers::default(),
+        }
+    }
 }
 
-pub fn read(path: &Path) -> Result<Wishes> {
+/// `signer` is the image's.
+pub fn read(path: &Path, signer: &VerifyingKey) -> Result<Wishes> {
     let text = files::text(&files::read_small(path)?).ok_or_else(|| at(path)("it is not text"))?;
-    parse(&text, path.parent().unwrap_or(path)).map_err(at(path))
+    parse(&text, path.parent().unwrap_or(path), signer).map_err(at(path))
 }
 
-fn parse(text: &str, folder: &Path) -> std::result::Result<Wishes, String> {
+fn parse(text: &str, folder: &Path, signer: &VerifyingKey) -> std::result::Result<Wishes, String> {
     let (mut policy, mut pool, mut platforms) = (Policy::OPEN, None, None);
-    let mut devices = DeviceIds::NONE;
+    let (mut devices, mut services) = (DeviceIds::NONE, Peers::default());
     let table = text.parse::<Table>().map_err(|error| {
         // Blank lines are gone, so a line's number would mislead.
         let before = error
@@ -79,9 +85,13 @@ fn parse(text: &str, folder: &Path) -> std::result::Result<Wishes, String> {
             "dma_pool" => pool = Some(size()?),
             "movable" => platforms = movable(value, folder)?,
             "devices" => devices = kinds_of_device(value)?,
+            "services" => {
+                services = peers::services(value, folder, signer)
+                    .map_err(|error| format!("services: {error}"))?;
+            }
             _ => {
                 return Err(format!(
-                    "{key:?} is not calls, max_vcpus, max_granted, dma_pool, movable or devices"
+                    "{key:?} is not calls, max_vcpus, max_granted, dma_pool, movable, devices or services"
                 ));
             }
         }
@@ -97,6 +107,7 @@ fn parse(text: &str, folder: &Path) -> std::result::Result<Wishes, String> {
         dma_pool: pool,
         platforms,
         devices,
+        services,
     })
 }
 
