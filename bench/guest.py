@@ -27,17 +27,17 @@ from tools.lab import debian
 CPUS = 2
 GIB = 1
 LINE = "console=ttyAMA0 quiet panic=-1 -- /guest-shell"
+SHELL = Path(__file__).with_name("guest-shell.sh")
 _STATUS = "status: "
 # A protected guest has neither, and they would cost mainline's guest at each reschedule.
 _CPU = "host,pmu=off,kvm-steal-time=off"
-_STOCK_DRIVERS = ("virtio_pci", "virtio_blk", "virtio_net", "crc32c_generic", "ext4")
+STOCK_DRIVERS = ("virtio_pci", "virtio_blk", "virtio_net", "crc32c_generic", "ext4")
 
 
 def initrd(*, stock: bool = False, has_nvme: bool = False) -> bytes:
-    names = (*_STOCK_DRIVERS, "nvme") if has_nvme else _STOCK_DRIVERS
+    names = (*STOCK_DRIVERS, "nvme") if has_nvme else STOCK_DRIVERS
     drivers = debian.stock_modules(*names) if stock else {}
-    shell = Path(__file__).with_name("guest-shell.sh")
-    return busybox.guest_initrd({"/guest-shell": shell, **drivers})
+    return busybox.guest_initrd({"/guest-shell": SHELL, **drivers})
 
 
 class Guest(Session):
@@ -46,12 +46,12 @@ class Guest(Session):
         machine: Machine,
         devices: Sequence[str] = (),
         *,
-        signed: bool = False,
+        image: str | None = None,
         kind: str | None = None,
         gib: int = GIB,
         has_nvme: bool = False,
     ) -> None:
-        """A `kind` takes the place of the setup's."""
+        """A `kind` takes the place of the setup's, and a signed `image` that of its kernel."""
         stem = f"{FOLDER}/{'stock-' if machine.setup.stock else ''}"
         files = f"{stem}{'nvme-' if has_nvme and machine.setup.stock else ''}initrd"
         parts = ["-kernel", f"{stem}Image", "-initrd", files, "-append", LINE]
@@ -59,7 +59,7 @@ class Guest(Session):
             *("qemu-system-aarch64", "-M", "virt,gic-version=host", "-accel", "kvm"),
             *("-cpu", _CPU, "-smp", str(CPUS), "-m", f"{gib}G", "-nodefaults"),
             *("-display", "none", "-serial", "stdio", *devices),
-            *(["-kernel", f"{FOLDER}/signed.img"] if signed else parts),
+            *(["-kernel", f"{FOLDER}/{image}"] if image else parts),
             "-no-reboot",
         ]
         setup = replace(machine.setup, kind=kind or machine.setup.kind)
@@ -77,8 +77,8 @@ class Guest(Session):
         return "\n".join(printed)
 
 
-def _boot(machine: Machine, _: int, *, signed: bool = False) -> Cost:
-    with Guest(machine, signed=signed) as guest:
+def _boot(machine: Machine, _: int, *, image: str | None = None) -> Cost:
+    with Guest(machine, image=image) as guest:
         return machine.measure(guest.boot)
 
 
@@ -102,7 +102,7 @@ LIFE = Group(
 SIGNED = Group(
     "life",
     (KRUSTVM,),
-    (Job("signed-boot", "boot to the prompt", partial(_boot, signed=True)),),
+    (Job("signed-boot", "boot to the prompt", partial(_boot, image="signed.img")),),
     cpus=1,
     once=True,
 )

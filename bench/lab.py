@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
-from bench import disk, files, guest, symbols
+from bench import disk, files, guest, service_images, symbols
 from bench.plan import FOLDER, Cost, Group, Network, Setup
 from bench.probe import Probe
 from bench.workloads import PORTS
@@ -22,6 +22,7 @@ _HOST = "10.0.2.15"
 _GUEST = "10.0.2.16"
 _LOOPBACK = "127.0.0.1"
 _SECONDS = 3600
+_BEHIND_THE_SMMU = ",iommu_platform=on,disable-legacy=on"
 # With sleep=off the clock would race ahead of the clients, and timers would fill the count.
 _ICOUNT = ("-icount", "shift=0,sleep=on")
 
@@ -85,13 +86,14 @@ def _nvme() -> list[str]:
     return [*_drive(), *port, "-device", "nvme,drive=disk,serial=1,bus=bay"]
 
 
-def _devices(network: Network, server: str) -> list[str]:
+def _devices(group: Group, network: Network, server: str) -> list[str]:
+    virtio_card = ["-device", "virtio-net-pci,netdev=net,romfile="]
     forwards = (f"hostfwd=tcp:{_LOOPBACK}:{p}-{server}:{p}" for p in network.ports.values())
     return [
         *_drive(),
-        *("-device", "virtio-blk-pci,drive=disk"),
+        *("-device", f"virtio-blk-pci,drive=disk{_BEHIND_THE_SMMU * group.services}"),
         *("-netdev", ",".join(["user,id=net,restrict=on", *forwards])),
-        *("-device", "virtio-net-pci,netdev=net,romfile="),
+        *(service_images.hardware() if group.services else virtio_card),
     ]
 
 
@@ -108,20 +110,21 @@ class Lab:
     @contextmanager
     def booted(self, group: Group, setup: Setup) -> Iterator[_Machine]:
         network = Network(_LOOPBACK, _GUEST, _free_ports())
-        devices = _devices(network, _HOST if setup.bare else _GUEST) if group.disk else []
+        devices = _devices(group, network, _HOST if setup.bare else _GUEST) if group.disk else []
         devices += _nvme() if group.nvme else []
+        contents = {**files.contents(), **(service_images.contents() if group.services else {})}
         with tempfile.TemporaryFile() as scratch:
             probe = Probe(scratch, self._waits, profile=self._profile)
             options = Options(
                 mode=setup.mode,
                 secret=group.lab_only,
-                smmu=group.nvme,
+                smmu=group.nvme or group.services,
                 cpus=guest.CPUS if setup.bare else group.cpus,
                 memory=f"{guest.GIB if setup.bare else group.gib}G",
                 # A vCPU that polls before it sleeps is idle, and would be counted.
-                append="kvm.halt_poll_ns=0",
+                append="kvm.halt_poll_ns=0" + " krustvm.close_masters" * group.services,
                 qemu=[*_ICOUNT, *probe.arguments(), *devices],
-                files={f"{FOLDER}/{name}": content for name, content in files.contents().items()},
+                files={f"{FOLDER}/{name}": content for name, content in contents.items()},
                 timeout=_SECONDS,
             )
             with Host(options) as host:

@@ -69,10 +69,10 @@ def _run(kind: str, machine: Machine, size: int) -> Cost:
 
 @contextmanager
 def _source(
-    machine: Machine, kind: str, gib: int = GIB, *, signed: bool = False
+    machine: Machine, kind: str, gib: int = GIB, *, image: str | None = None
 ) -> Iterator[tuple[Guest, _Monitor]]:
     monitor = _Monitor(machine, "source")
-    with Guest(machine, monitor.arguments, kind=kind, gib=gib, signed=signed) as guest:
+    with Guest(machine, monitor.arguments, kind=kind, gib=gib, image=image) as guest:
         guest.boot()
         yield guest, monitor
 
@@ -105,7 +105,7 @@ def _part_of_save(count: str, machine: Machine, size: int) -> Cost:
     return part.per(pages)
 
 
-def _downtime(kind: str, machine: Machine, _: int, *, signed: bool = False) -> Cost:
+def _downtime(kind: str, machine: Machine, _: int, *, image: str | None = None) -> Cost:
     def switch_over() -> None:
         source.send("migrate-continue", state="pre-switchover")
         target.expect("RESUME")
@@ -114,8 +114,8 @@ def _downtime(kind: str, machine: Machine, _: int, *, signed: bool = False) -> C
     target = _Monitor(machine, "target")
     incoming = [*target.arguments, "-incoming", uri]
     with (
-        _source(machine, kind, signed=signed) as (guest, source),
-        Guest(machine, incoming, kind=kind, signed=signed) as moved,
+        _source(machine, kind, image=image) as (guest, source),
+        Guest(machine, incoming, kind=kind, image=image) as moved,
     ):
         moved.start()
         # The guest is not idle until its boot has died down.
@@ -149,7 +149,7 @@ MOVES = Group(
         Job(
             "stop-signed",
             "migration",
-            partial(_downtime, "movable", signed=True),
+            partial(_downtime, "movable", image="signed.img"),
             2.00,
             against="stop-ordinary",
         ),

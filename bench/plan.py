@@ -117,6 +117,7 @@ class Group:
     gib: int = 2
     disk: bool = False
     nvme: bool = False  # the same disk is an NVMe one behind an SMMU, and there is no network
+    services: bool = False  # there is also an NVMe disk, the card is an igb, and DMA is confined
     once: bool = False  # it is too long for more than one round
     lab_only: bool = False  # it needs the lab's platform secret, its devices or its counts
 

@@ -11,10 +11,14 @@ from bench.guest import LIFE, SIGNED
 from bench.micro import CROWD, FILL, MICRO
 from bench.moves import LARGE_MOVES, MOVES
 from bench.plan import SIZES, Group
+from bench.services import ENCRYPTED, SERVICES
 from bench.workloads import WORKLOADS
 from tools.common import Error, cache
 
-_GROUPS = (WORKLOADS, LIFE, SIGNED, MICRO, CROWD, FILL, MOVES, LARGE_MOVES, ASSIGNED)
+_GROUPS = (
+    *(WORKLOADS, LIFE, SIGNED, MICRO, CROWD, FILL),
+    *(MOVES, LARGE_MOVES, ASSIGNED, SERVICES, ENCRYPTED),
+)
 _MAX_ROUNDS = 100
 
 

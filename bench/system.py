@@ -12,6 +12,10 @@ from bench.plan import Machine, Shell
 
 _ROOT = "/tmp/krustvm-bench-root"
 _TAP = "benchtap"
+NETWORK_DEVICE = (
+    *("-netdev", f"tap,id=net,ifname={_TAP},script=no,downscript=no,vhost=on"),
+    *("-device", "virtio-net-pci,netdev=net"),
+)
 
 
 @dataclass(frozen=True)
@@ -38,16 +42,14 @@ class System:
         """)
 
 
-def _devices(machine: Machine) -> list[str]:
+def disk_device(file: str, slot: int) -> list[str]:
     return [
-        *("-drive", f"if=none,id=disk,format=raw,file={machine.disk},cache=none,aio=native"),
-        *("-device", "virtio-blk-pci,drive=disk"),
-        *("-netdev", f"tap,id=net,ifname={_TAP},script=no,downscript=no,vhost=on"),
-        *("-device", "virtio-net-pci,netdev=net"),
+        *("-drive", f"if=none,id=disk{slot},format=raw,file={file},cache=none,aio=native"),
+        *("-device", f"virtio-blk-pci,drive=disk{slot},addr={slot:x}"),
     ]
 
 
-def _route_to(guest: Guest, machine: Machine) -> None:
+def route_to_guest(machine: Machine) -> None:
     """The host forwards between its network and the guest, and answers ARP for each side."""
     address = machine.network.guest
     # The lab's network stack does not get over every lost packet, so the tap must drop none.
@@ -60,11 +62,14 @@ def _route_to(guest: Guest, machine: Machine) -> None:
         for delay in /proc/sys/net/ipv4/neigh/*/proxy_delay; do echo 0 >"$delay"; done
     """)
     machine.answer_for_guest()
+
+
+def connect(guest: Guest, machine: Machine) -> None:
     # make goes by the time, and a guest starts in 1970.
     guest.run(f"""
         date -s @{time.time():.0f}
         ip link set lo up
-        ip addr add {address}/32 dev eth0
+        ip addr add {machine.network.guest}/32 dev eth0
         ip link set eth0 up
         ip route add default dev eth0
     """)
@@ -77,9 +82,10 @@ def entered(machine: Machine) -> Iterator[System]:
         system.prepare()
         yield system
         return
-    with Guest(machine, _devices(machine)) as guest:
+    with Guest(machine, [*disk_device(machine.disk, 1), *NETWORK_DEVICE]) as guest:
         guest.boot()
-        _route_to(guest, machine)
+        route_to_guest(machine)
+        connect(guest, machine)
         system = System(machine, guest, "/dev/vda")
         system.prepare()
         yield system

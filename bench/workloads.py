@@ -142,15 +142,19 @@ FIO = (
     Job("fio-write-128k", "request", partial(_fio, "write", 128, _LARGE), TARGET),
 )
 
+NETPERF = (
+    _io_job("netperf-stream", "MiB", partial(_netperf, "TCP_STREAM", _MIB, _STREAM_MIB)),
+    _io_job("netperf-maerts", "MiB", partial(_netperf, "TCP_MAERTS", _MIB, _STREAM_MIB)),
+    _io_job("netperf-rr", "round trip", partial(_netperf, "TCP_RR", 1, _ROUND_TRIPS)),
+)
+
 WORKLOADS = Group(
     "workloads",
     (BARE, BARE_KRUSTVM, NVHE, PROTECTED, KRUSTVM, STOCK_NVHE, STOCK),
     (
         Job("kernbench", "build", _kernbench, TARGET, stock_target=TARGET),
         Job("hackbench", "message", _hackbench, TARGET),
-        _io_job("netperf-stream", "MiB", partial(_netperf, "TCP_STREAM", _MIB, _STREAM_MIB)),
-        _io_job("netperf-maerts", "MiB", partial(_netperf, "TCP_MAERTS", _MIB, _STREAM_MIB)),
-        _io_job("netperf-rr", "round trip", partial(_netperf, "TCP_RR", 1, _ROUND_TRIPS)),
+        *NETPERF,
         _io_job("apache", "request", _apache),
         _io_job("memcached", "request", _memcached, note=f"by {clients.MEMCACHED_CLIENT}"),
         _io_job("redis", "operation", _redis),

@@ -36,7 +36,7 @@ def test_words_choose_jobs_groups_and_what_those_are_compared_with(words, names)
     [
         (
             {"SELECT": "net"},
-            "no benchmark 'net'; choose from workloads, life, micro, scale, moves, assigned, kern",
+            "no benchmark 'net'; choose from workloads, life, micro, scale, moves, assigned, serv",
         ),
         ({"SELECT": "call", "SETUPS": "stock"}, "no setup 'stock'; choose from nvhe, protected"),
         ({"SIZE": "huge"}, "SIZE=huge is not known"),
@@ -60,6 +60,8 @@ def test_a_word_chooses_both_sides_of_the_stock_guest_and_drops_groups_without_i
         "workloads": (STOCK_NVHE, STOCK),
         "life": (STOCK_NVHE, STOCK),
         "assigned": (STOCK_NVHE, STOCK),
+        "services": (STOCK_NVHE, STOCK),
+        "encrypted": (STOCK,),
     }
 
 

@@ -11,7 +11,9 @@ from tests.benchmarks.rig import bench, check_all_ran
 pytestmark = pytest.mark.slow("bench")
 
 
-@pytest.mark.parametrize("name", ["workloads", "life", "micro", "scale", "moves", "assigned"])
+@pytest.mark.parametrize(
+    "name", ["workloads", "life", "micro", "scale", "moves", "assigned", "services"]
+)
 def test_every_benchmark_gives_a_count_for_every_setup(kernel, tmp_path, name):
     groups = settings.read({"KRUSTVM_SELECT": name}).groups
     jobs = [(group, job) for group in groups for job in group.jobs]

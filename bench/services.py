@@ -1,0 +1,73 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""fio and netperf through service VMs, against QEMU and vhost on the same disk and card."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+
+from bench import service_images, system
+from bench.guest import Guest
+from bench.plan import FOLDER, STOCK, STOCK_NVHE, Group, Job, Machine
+from bench.system import System
+from bench.workloads import FIO, NETPERF
+
+_SERVICES_DISK = "/dev/$(ls /sys/devices/platform/*.service-disks/virtio*/block)"
+_PCI_DISK = "/dev/$(ls /sys/bus/pci/devices/*:{slot:02x}.0/virtio*/block)"
+_PROGRAMS_SLOT, _DATA_SLOT = 8, 9
+
+
+def start(machine: Machine, image: str, function: str) -> None:
+    machine.run(f"""
+        cd /sys/bus/pci/devices/{function}
+        echo vfio-pci >driver_override
+        [ ! -e driver ] || echo {function} >driver/unbind
+        echo {function} >/sys/bus/pci/drivers_probe
+        krustvm service start {FOLDER}/{image}.img
+    """)
+
+
+@contextmanager
+def _entered(disk_image: str, machine: Machine) -> Iterator[System]:
+    machine.run("until [ -e /dev/nvme0n1 ]; do sleep 1; done")
+    devices = system.disk_device(machine.disk, _PROGRAMS_SLOT)
+    has_services = machine.setup == STOCK
+    if has_services:
+        start(machine, disk_image, service_images.DISK)
+        start(machine, "net", service_images.CARD)
+    else:
+        devices += [*system.disk_device("/dev/nvme0n1", _DATA_SLOT), *system.NETWORK_DEVICE]
+    with Guest(machine, devices, image="client.img" if has_services else None) as guest:
+        guest.boot()
+        if not has_services:
+            system.route_to_guest(machine)
+        system.connect(guest, machine)
+        data = _SERVICES_DISK if has_services else _PCI_DISK.format(slot=_DATA_SLOT)
+        programs, data = guest.run(f"echo {_PCI_DISK.format(slot=_PROGRAMS_SLOT)} {data}").split()
+        System(machine, guest, programs).prepare()
+        guest.run("until ping -c 1 10.0.2.2; do sleep 1; done")
+        yield System(machine, guest, data)
+
+
+def _renamed(prefix: str, jobs: tuple[Job[System], ...]) -> tuple[Job[System], ...]:
+    return tuple(replace(job, name=f"{prefix}-{job.name}", stock_target=1.0) for job in jobs)
+
+
+# QEMU encrypts nothing, so neither does the service that is compared with it.
+SERVICES = Group(
+    "services",
+    (STOCK_NVHE, STOCK),
+    _renamed("service", (*FIO, *NETPERF)),
+    partial(_entered, "plain"),
+    cpus=4,
+    disk=True,
+    services=True,
+    lab_only=True,
+)
+ENCRYPTED = replace(
+    SERVICES,
+    name="encrypted",
+    setups=(STOCK,),
+    jobs=_renamed("xts", FIO),
+    enter=partial(_entered, "encrypted"),
+)
