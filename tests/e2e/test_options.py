@@ -13,6 +13,7 @@ from tools.linux.tree import KRUSTVM_DIR
 OPTIONS = (
     "KRUSTVM_ASSIGN",
     "KRUSTVM_ATTESTATION",
+    "KRUSTVM_LINKS",
     "KRUSTVM_MOVABLE",
     "KRUSTVM_ORDINARY",
     "KRUSTVM_SMMU",

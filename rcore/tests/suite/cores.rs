@@ -107,8 +107,9 @@ fn vm_grants_faults_and_exits_wherever_another_vms_cpu_has_stopped() {
         let vms = [rig.launch(0), rig.launch(1)];
         let ordinary = [rig.ordinary(2), rig.ordinary(3)];
         // The first step of a teardown waits for the log, so the second CPU ends a VM that is past it.
+        // That one's frames are in another block, or the first would find its own already split.
         let dying = [vms[0], rig.launch(4)];
-        rig.donate(dying[1], DATA, FRAME + 4 * PAGE, 2 * PAGE)
+        rig.donate(dying[1], DATA, FRAME + 2 * MIB, 2 * PAGE)
             .unwrap();
         rig.destroy_step(dying[1]);
         let work = |n: usize| {
