@@ -49,6 +49,8 @@ def test_image_has_only_the_parts_that_its_file_names(owner):
         (DISK, '"nvme"', '"sata"', 2, "expected `nvme` or `igb`"),
         (DISK, '"disks"', '"../disks"', 1, "cannot be a service's name"),
         (DISK, '"1b36:0010"', '"0000:01:00.0"', 3, "as lspci -n shows"),
+        (DISK, '"1b36:0010"', '"8086:10c9"', 3, "a network card"),
+        (DISK, '"7M"', '"99999999999G"', 8, "a smaller size, such as"),
         (DISK, "\n\n", "\ncolour = 1\n", 4, "unknown field `colour`"),
         (DISK, "\n\n", '\npoll = "100"\n', 4, "with a unit"),
         (DISK, "\n\n", '\nrestart = "10ms"\n', 4, "from 1s to"),

@@ -30,7 +30,8 @@ def test_show_says_which_vms_have_used_which_version_of_a_service(owner):
     assert users("disks") == ["c0", "c0", "c0", "c1"]
     assert users("disks", "--version", "1") == ["c0", "c0"]
     assert users("disks", "--version", "2") == ["c0", "c1"]
-    assert users("disk") == []
+    misspelt = owner.run("log", "show", "--log", STORED / "log-1.bin", "--service", "disk")
+    assert (misspelt.stdout, "no VM with the name" in misspelt.stderr) == ("", True)
 
 
 def test_show_tells_a_restart_from_a_new_version(owner):
@@ -38,14 +39,15 @@ def test_show_tells_a_restart_from_a_new_version(owner):
     assert " ".join(events) == "launch assign end restart assign end launch assign"
 
 
-def test_whole_log_passes_and_later_entries_are_counted(owner):
-    owner.write("log", LOG)
+@pytest.mark.parametrize("log", [LOG, b"".join(ENTRIES[:8] + ENTRIES[5:])], ids=["one", "joined"])
+def test_whole_log_passes_and_later_entries_are_counted(owner, log):
+    owner.write("log", log)
     printed = json.loads(owner.ok(*VERIFY, "--json"))
     assert (printed["verified"], printed["later"]) == (SIGNED, len(ENTRIES) - SIGNED)
 
 
 @pytest.mark.parametrize("number", range(SIGNED))
-def test_any_entry_that_is_changed_dropped_or_repeated_is_found(owner, number):
+def test_any_entry_that_is_changed_dropped_or_added_is_found(owner, number):
     def faults(*in_its_place):
         owner.write(
             "log", b"".join([*ENTRIES[:number], *in_its_place, *ENTRIES[number + 1 : SIGNED]])
@@ -54,8 +56,9 @@ def test_any_entry_that_is_changed_dropped_or_repeated_is_found(owner, number):
 
     entry = ENTRIES[number]
     assert f"entry {number} is missing" in faults()
-    assert f"entry {number} is out of its place" in faults(entry, entry)
-    assert f"entry {number} or" in faults(entry[:52] + b"\x09" + entry[53:])
+    changed = entry[:52] + b"\x09" + entry[53:]
+    assert f"entry {number} is out of its place" in faults(entry, changed)
+    assert f"entry {number} or" in faults(changed)
 
 
 def test_cut_file_and_a_report_of_another_nonce_are_refused(owner):

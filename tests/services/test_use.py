@@ -188,7 +188,7 @@ def test_user_who_is_not_root_runs_a_service(host):
 
 def test_log_says_who_has_used_a_service_and_a_report_shows_any_change_to_it(host, owner):
     def users(options):
-        links = json.loads(sh(host, f"krustvm log show --json --service {options}"))
+        links = json.loads(sh(host, f"krustvm log show --json --service {options} 2>/dev/null"))
         return [link["vm"]["name"] for link in links]
 
     before = {name: len(users(name)) for name in ("disks", "net")}

@@ -27,7 +27,7 @@ pub fn parse(text: &str, example: &str) -> Result<u64, String> {
         _ => return Err(a_size),
     };
     let bytes = count.checked_mul(1 << shift);
-    let bytes = bytes.ok_or("a smaller size; for the default, leave it out")?;
+    let bytes = bytes.ok_or_else(|| format!("a smaller size, such as {example:?}"))?;
     if !bytes.is_multiple_of(PAGE as u64) {
         return Err(format!("whole 4 KiB pages, such as {example:?}"));
     }

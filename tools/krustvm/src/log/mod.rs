@@ -4,10 +4,12 @@
 mod chain;
 mod history;
 
+use std::collections::HashSet;
 use std::io::{Result, Write};
 use std::path::Path;
 
 use krustvm_format::log::{Entry, EntryBytes};
+use krustvm_format::until_nul;
 use serde_json::Value;
 
 use crate::attest::Claims;
@@ -32,7 +34,10 @@ fn read(path: &Path) -> Result<Vec<Entry>> {
             "it is cut short, or is no copy of {FILE}"
         )));
     };
-    Ok(entries.iter().map(Entry::parse).collect())
+    // Two copies that have been joined overlap.
+    let mut seen = HashSet::new();
+    let distinct = entries.iter().filter(|&entry| seen.insert(entry));
+    Ok(distinct.map(Entry::parse).collect())
 }
 
 /// Prints every event, or only the links to the `service` with that name and `version`.
@@ -44,6 +49,14 @@ pub fn show(
     out: &mut impl Write,
 ) -> Result<()> {
     let entries = read(path)?;
+    let is_unknown = |name: &&str| {
+        !entries
+            .iter()
+            .any(|entry| until_nul(&entry.name) == name.as_bytes())
+    };
+    if let Some(name) = service.filter(is_unknown) {
+        say(format!("this log has no VM with the name {name:?}"));
+    }
     let service = service.map(|name| Service { name, version });
     let mut events = history::events(&entries);
     events.retain(|event| service.is_none_or(|service| event.is_link_to(service)));

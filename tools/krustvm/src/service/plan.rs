@@ -16,10 +16,11 @@ use zerocopy::FromZeros;
 use super::file::{self, Driver, File, Mistake, read};
 use crate::image::{devices, peers, size};
 
+const YEAR_SECONDS: u64 = 31_557_600;
 const USUAL_POLL: Duration = Duration::from_micros(100);
 const POLLS: RangeInclusive<Duration> = Duration::ZERO..=Duration::from_secs(10);
 const RESTARTS: RangeInclusive<Duration> =
-    Duration::from_secs(1)..=Duration::from_secs(366 * 86_400);
+    Duration::from_secs(1)..=Duration::from_secs(YEAR_SECONDS);
 /// No range ends beyond this, so that no sum of the service's overflows.
 const MOST_DISK_BYTES: u64 = 1 << 60;
 /// The kinds of Intel 82576 that have a copper port of their own.
@@ -119,13 +120,15 @@ fn is_encrypted(file: &File) -> Result<bool, Mistake> {
 
 fn device(text: &str, driver: Driver) -> Result<DeviceIds, String> {
     let kind = devices::parse([text])?;
-    if driver == Driver::Igb && !devices::names(&kind).all(|name| CARDS.contains(&&*name)) {
-        return Err(format!(
+    let is_a_card = devices::names(&kind).all(|name| CARDS.contains(&&*name));
+    match (driver, is_a_card) {
+        (Driver::Igb, false) => Err(format!(
             "the igb driver is for these cards: {}",
             CARDS.join(", ")
-        ));
+        )),
+        (Driver::Nvme, true) => Err("that is a network card, whose driver is \"igb\"".into()),
+        _ => Ok(kind),
     }
-    Ok(kind)
 }
 
 fn duration(
