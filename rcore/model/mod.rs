@@ -325,6 +325,12 @@ impl Window {
         });
     }
 
+    /// Zeroes the frames, in DRAM too.
+    pub fn zero_and_clean(&self) {
+        self.zero();
+        self.clean_and_invalidate();
+    }
+
     /// Has `change` work on the first page, through the cache.
     ///
     /// # Safety
@@ -376,6 +382,30 @@ impl Window {
 impl Drop for Window {
     fn drop(&mut self) {
         current(|machine, cpu| machine.state().cpus[cpu].window_open = false);
+    }
+}
+
+/// Cleans scattered frames, and as late as it may: when it is dropped.
+#[derive(Default)]
+pub struct Cleaning(Vec<Frames>);
+
+impl Cleaning {
+    /// Has `frames` cleaned too.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Window::open`].
+    pub unsafe fn add(&mut self, frames: Frames) {
+        self.0.push(frames);
+    }
+}
+
+impl Drop for Cleaning {
+    fn drop(&mut self) {
+        for &frames in self.0.iter().filter(|_| !std::thread::panicking()) {
+            // SAFETY: the promise made to `add`.
+            unsafe { Window::open(frames) }.clean_and_invalidate();
+        }
     }
 }
 

@@ -82,13 +82,14 @@ pub struct PendingStart {
 }
 
 /// The state that belongs to one CPU.
+#[repr(C)]
 pub struct Local {
+    /// Its hardware. This comes first, for the same reason as the host's part of it.
+    pub cpu: Cpu,
     /// Everything else.
     pub core: &'static Core,
     /// This CPU's place in the boot info.
     index: usize,
-    /// Its hardware.
-    pub cpu: Cpu,
     /// Its run page.
     pub run_page: RunPage,
     /// Its copy of the virtual interrupts on that page.

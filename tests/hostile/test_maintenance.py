@@ -46,7 +46,7 @@ def invalidate(pages):
 
 
 def scrub(pages):
-    return f"{OPEN_WINDOW}; dc zva x{pages * PAGE // LINE}; {clean(pages * PAGE)}"
+    return f"{OPEN_WINDOW}; {'dc zva; dc civac; ' * (pages * PAGE // LINE)}dsb sy"
 
 
 def close_window(pages):

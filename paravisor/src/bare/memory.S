@@ -46,6 +46,9 @@ paravisor_copy:
 // Zeroes x1 bytes at x0.
 	.global	paravisor_zero
 paravisor_zero:
+	orr	x2, x0, x1
+	tst	x2, #4096 - 1
+	b.eq	zero_pages
 	subs	x1, x1, #128
 	b.lo	2f
 1:	.irp	offset, 16, 32, 48, 64, 80, 96, 112
@@ -71,3 +74,22 @@ paravisor_zero:
 7:	tbz	x1, #0, 8f
 	strb	wzr, [x0]
 8:	ret
+
+// Whole pages are zeroed by the block. Steps that are shorter than a block only repeat it.
+zero_pages:
+	mrs	x2, dczid_el0
+	and	x2, x2, #0xf
+	mov	x3, #4
+	lsl	x2, x3, x2
+	mov	x3, #4096 / 16
+	cmp	x2, x3
+	csel	x2, x2, x3, lo
+	add	x1, x0, x1
+	b	2f
+1:	.rept	16
+	dc	zva, x0
+	add	x0, x0, x2
+	.endr
+2:	cmp	x0, x1
+	b.lo	1b
+	ret

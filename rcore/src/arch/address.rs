@@ -190,15 +190,13 @@ impl<S: Space> Pages<S> {
 
     /// Cuts the range at each 2 MiB boundary.
     pub fn by_block(self) -> impl Iterator<Item = Self> + Clone {
-        let from = move |start: u64| {
-            let end = next_boundary(start, BLOCK_SIZE).min(self.end);
-            (start < end).then_some(Self {
-                start,
-                end,
-                space: PhantomData,
-            })
-        };
-        core::iter::successors(from(self.start), move |last| from(last.end))
+        let mut rest = self;
+        core::iter::from_fn(move || {
+            let end = rest.whole_block().end.min(rest.end);
+            let part = (rest.start < end).then_some(Self { end, ..rest });
+            rest.start = end;
+            part
+        })
     }
 
     /// The most level 2 and level 3 tables that mapping these pages can ever take.

@@ -31,11 +31,17 @@ pub fn summon_to_poll(guest: &mut Guest) {
 }
 
 /// Turns the guest's `exit` into an event, if it is for an access. Says whether it was.
-#[inline(never)]
+#[inline(always)]
 pub fn intercept(guest: &mut Guest, exit: Exit) -> bool {
     let (Exit::MmioRead { address, .. } | Exit::MmioWrite { address, .. }) = exit else {
         return false;
     };
+    begin_access(guest, address);
+    true
+}
+
+#[inline(never)]
+fn begin_access(guest: &mut Guest, address: u64) {
     let Some(Pending::Mmio(syndrome)) = guest.online.pending.take() else {
         crate::broken_invariant();
     };
@@ -47,7 +53,13 @@ pub fn intercept(guest: &mut Guest, exit: Exit) -> bool {
         [abi::EVENT_READ, address, size, 0]
     };
     begin(guest, event, Some(Access { address, syndrome }));
-    true
+}
+
+/// Whether the handler is serving an event, or has been summoned to one.
+#[inline(always)]
+pub fn has_work(guest: &Guest) -> bool {
+    let handler = guest.online.handler.as_ref();
+    handler.is_some_and(|handler| handler.interrupted.is_some() || handler.summons.is_some())
 }
 
 /// Runs the handler for as long as it has work. Gives `None` when it is the guest's turn.

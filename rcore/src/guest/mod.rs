@@ -177,7 +177,9 @@ fn run_to_exit(guest: &mut Guest, cpu: usize) -> Exit {
 #[inline(never)]
 fn run_with_handler(guest: &mut Guest) -> Exit {
     loop {
-        if let Some(exit) = handler::run(guest) {
+        if handler::has_work(guest)
+            && let Some(exit) = handler::run(guest)
+        {
             return exit;
         }
         let exit = run_guest(guest);

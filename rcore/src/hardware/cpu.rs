@@ -19,6 +19,7 @@ const SMIDR_SMPS: u64 = 1 << 15;
 
 /// The host's part of a CPU while a guest has it.
 #[derive(Default)]
+#[repr(C)]
 pub(super) struct Parked {
     pub system: SystemRegisters,
     pub pmcr: u64,
@@ -47,7 +48,10 @@ struct IccSre {
 }
 
 /// One CPU's hardware.
+#[repr(C)]
 pub struct Cpu {
+    /// This comes first, where the offsets are short enough to move its registers in pairs.
+    pub(super) host: Parked,
     pub(super) features: Features,
     pub(super) host_world: HostWorld,
     pub(super) gic: Option<Gic>,
@@ -56,7 +60,6 @@ pub struct Cpu {
     /// `ZCR_EL2`, if the host has SVE.
     pub(super) zcr: Option<u64>,
     icc_sre: Option<IccSre>,
-    pub(super) host: Parked,
     pub(super) guest: GuestUse,
 }
 

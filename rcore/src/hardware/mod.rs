@@ -45,5 +45,5 @@ pub use switch::{
     GUEST_INTERRUPT, GUEST_SERROR, GUEST_SYNCHRONOUS, Loaded, abandon_guest, syndrome,
 };
 pub use tlb::{invalidate_pages, invalidate_tlbs, publish_tables};
-pub use window::{DeviceWindow, Window};
+pub use window::{Cleaning, DeviceWindow, Window};
 pub use words::{exchange, load, pointer, store};

@@ -17,14 +17,14 @@ use crate::arch::{bits, field};
 use crate::assert_invariant;
 
 const DCZID_BS: u64 = bits(3, 0);
-const UNROLLED: u64 = 8;
+const UNROLLED: u64 = 32;
 
-/// Runs a `DC` operation on each block of `$block` bytes in a window. Steps that are shorter than a
-/// block only repeat it.
+/// Runs `DC` operations on each block of `$block` bytes in a window. Steps that are shorter than a
+/// block only repeat them.
 macro_rules! each_block {
-    ($operation:literal, $window:expr, $block:expr) => {
-        asm!("2: .rept {unrolled}", concat!("dc ", $operation, ", {at}"), "add {at}, {at}, {step}",
-             ".endr", "cmp {at}, {end}", "b.lo 2b",
+    ([$($operation:literal),+], $window:expr, $block:expr) => {
+        asm!("2: .rept {unrolled}", $(concat!("dc ", $operation, ", {at}"),)+
+             "add {at}, {at}, {step}", ".endr", "cmp {at}, {end}", "b.lo 2b",
              unrolled = const UNROLLED, at = inout(reg) $window.addresses().start => _,
              end = in(reg) $window.addresses().end,
              step = in(reg) $block.min(PAGE_SIZE / UNROLLED), options(nostack))
@@ -45,6 +45,29 @@ fn table() -> u64 {
         .wrapping_add(layout::WINDOW_TABLE - layout::LOCAL)
 }
 
+/// Writes the descriptors for a `part` of the window, which is whole pages of its 2 MiB. Each is
+/// `step` more than the last.
+#[inline(always)]
+fn fill(part: Range<u64>, first: u64, step: u64) {
+    let table = table();
+    let entry_at = |offset: u64| table.wrapping_add((offset / PAGE_SIZE) << 3);
+    let (mut entry, end) = (entry_at(part.start), entry_at(part.end));
+    let mut descriptor = first;
+    while entry < end {
+        // SAFETY: the entry is aligned and in this CPU's table, to which no reference points.
+        unsafe { words::store(entry, descriptor) };
+        entry = entry.wrapping_add(size_of::<u64>() as u64);
+        descriptor = descriptor.wrapping_add(step);
+    }
+}
+
+/// Has this CPU's walks find what [`fill`] has written.
+#[inline(always)]
+fn publish() {
+    dsb(NSHST);
+    isb(SY);
+}
+
 impl Window {
     /// Maps `frames`.
     ///
@@ -52,8 +75,10 @@ impl Window {
     ///
     /// The frames are RAM outside the Rcore area, and 2 MiB at most.
     pub unsafe fn open(frames: Frames) -> Self {
-        let addresses = (frames.start()..frames.end()).step_by(PAGE_SIZE as usize);
-        Self::map(frames.size(), addresses, stage1::DATA)
+        let mut window = Self::empty();
+        window.append(frames);
+        publish();
+        window
     }
 
     /// Maps the frame at `address` alone, which is much quicker.
@@ -63,7 +88,7 @@ impl Window {
     /// `address` is the start of a frame of RAM outside the Rcore area.
     #[inline(always)]
     pub unsafe fn open_page(address: u64) -> Self {
-        Self::map(PAGE_SIZE, [address].into_iter(), stage1::DATA)
+        Self::map_page(address, stage1::DATA)
     }
 
     /// Closes any window that a panic has left open, so that no TLB leads the next one astray.
@@ -79,31 +104,41 @@ impl Window {
     }
 
     #[inline(always)]
-    fn map(size: u64, frames: impl Iterator<Item = u64>, attributes: u64) -> Self {
+    fn empty() -> Self {
         // SAFETY: the entry is aligned and in this CPU's block, and no reference points to it.
         let first_entry = unsafe { words::load(table()) };
         // A second window would take the place of the first, under its user's feet.
         assert_invariant(first_entry == 0);
-
-        let window = Self {
-            size,
+        Self {
+            size: 0,
             this_cpu: PhantomData,
-        };
-        window.fill(frames.map(|address| address | attributes | stage1::TABLE_OR_PAGE));
-        dsb(NSHST);
-        isb(SY);
-        window
+        }
     }
 
     #[inline(always)]
-    fn fill(&self, descriptors: impl Iterator<Item = u64>) {
-        let count = (self.size / PAGE_SIZE) as usize;
-        let entries = (table()..).step_by(size_of::<u64>()).take(count);
-        for (entry, descriptor) in entries.zip(descriptors) {
-            // SAFETY: the entry is aligned, and a window of up to 2 MiB keeps it in this CPU's
-            // table, to which no reference points.
-            unsafe { words::store(entry, descriptor) };
-        }
+    fn map_page(address: u64, attributes: u64) -> Self {
+        let mut window = Self::empty();
+        window.size = PAGE_SIZE;
+        fill(
+            0..PAGE_SIZE,
+            address | attributes | stage1::TABLE_OR_PAGE,
+            0,
+        );
+        publish();
+        window
+    }
+
+    fn has_room_for(&self, frames: Frames) -> bool {
+        self.size.wrapping_add(frames.size()) <= BLOCK_SIZE
+    }
+
+    #[inline(always)]
+    fn append(&mut self, frames: Frames) {
+        assert_invariant(self.has_room_for(frames));
+        let start = self.size;
+        self.size = start.wrapping_add(frames.size());
+        let first = frames.start() | stage1::DATA | stage1::TABLE_OR_PAGE;
+        fill(start..self.size, first, PAGE_SIZE);
     }
 
     fn addresses(&self) -> Range<u64> {
@@ -116,18 +151,27 @@ impl Window {
         pointer(layout::WINDOW | aligned).cast()
     }
 
-    /// Zeroes the frames, as far as the cache.
-    pub fn zero(&self) {
+    /// Zeroes the frames, and then does as [`Self::clean_and_invalidate`].
+    pub fn zero_and_clean(&self) {
         let block = WORD_BYTES << field(DCZID_EL0.get(), DCZID_BS);
-        // SAFETY: the window maps these addresses, writable, and holds nothing of Rcore's. `DC ZVA`
-        // is always allowed at EL2, and its block divides a page.
-        unsafe { each_block!("zva", self, block) };
+        // A larger block would dirty a line again that has been cleaned.
+        if block == cache::line_size() {
+            // SAFETY: the window maps these addresses, writable, and holds nothing of Rcore's.
+            // `DC ZVA` is always allowed at EL2, and its block divides a page.
+            unsafe { each_block!(["zva", "civac"], self, block) };
+            dsb(SY);
+        } else {
+            // SAFETY: as above.
+            unsafe { each_block!(["zva"], self, block) };
+            self.clean_and_invalidate();
+        }
     }
 
     /// Writes the frames to the point of coherency, and drops them from every data cache.
+    #[inline(never)]
     pub fn clean_and_invalidate(&self) {
         // SAFETY: cleaning a mapped address changes no value that Rcore can see.
-        unsafe { each_block!("civac", self, cache::line_size()) };
+        unsafe { each_block!(["civac"], self, cache::line_size()) };
         dsb(SY);
     }
 
@@ -183,7 +227,7 @@ impl Window {
 impl Drop for Window {
     #[inline(always)]
     fn drop(&mut self) {
-        self.fill(core::iter::repeat(0));
+        fill(0..self.size, 0, 0);
         dsb(NSHST);
         if self.size == PAGE_SIZE {
             // SAFETY: TLB maintenance changes no value in memory or in a register.
@@ -193,6 +237,45 @@ impl Drop for Window {
         }
         dsb(NSH);
         isb(SY);
+    }
+}
+
+/// Does as [`Window::clean_and_invalidate`] for scattered frames, at the latest when it is dropped.
+/// A window costs as much as a page's cleaning, so they share as few as they can.
+#[derive(Default)]
+pub struct Cleaning(Option<Window>);
+
+impl Cleaning {
+    /// Has `frames` cleaned too.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Window::open`].
+    #[inline(always)]
+    pub unsafe fn add(&mut self, frames: Frames) {
+        if self
+            .0
+            .as_ref()
+            .is_some_and(|open| !open.has_room_for(frames))
+        {
+            self.catch_up();
+        }
+        self.0.get_or_insert_with(Window::empty).append(frames);
+    }
+
+    #[inline(always)]
+    fn catch_up(&mut self) {
+        if let Some(window) = self.0.take() {
+            publish();
+            window.clean_and_invalidate();
+        }
+    }
+}
+
+impl Drop for Cleaning {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.catch_up();
     }
 }
 
@@ -206,11 +289,7 @@ impl DeviceWindow {
     ///
     /// `address` is the start of a page that is no RAM.
     pub unsafe fn open(address: u64) -> Self {
-        Self(Window::map(
-            PAGE_SIZE,
-            [address].into_iter(),
-            stage1::DEVICE,
-        ))
+        Self(Window::map_page(address, stage1::DEVICE))
     }
 
     /// Drops the page from every data cache, after every earlier access. Cache maintenance finds the

@@ -5,7 +5,7 @@
 //! grant of its own kind, so no user of a page can close it under another, or leave it open.
 
 use super::descriptor::{GRANTED, READ_ONLY};
-use crate::arch::{bits, field, flag, to_field};
+use crate::arch::bits;
 use crate::{Error, require};
 
 // Where the grants are in the word of a record.
@@ -24,72 +24,60 @@ pub enum Grant {
     Shared,
 }
 
-/// The grants in force on one frame. A counter never wraps and never sticks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Grants {
-    read_only: u16,
-    read_write: u16,
-    shared: bool,
+impl Grant {
+    /// The field that counts this kind.
+    fn counter(self) -> u64 {
+        match self {
+            Self::ReadOnly => READERS,
+            Self::ReadWrite => WRITERS,
+            Self::Shared => SHARED,
+        }
+    }
+
+    /// A count of `times` in that field, which it may not fit.
+    fn times(self, times: u16) -> u64 {
+        u64::from(times) << self.counter().trailing_zeros()
+    }
 }
+
+/// The grants in force on one frame, as a counter for each kind. None wraps, and none sticks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Grants(u64);
 
 impl Grants {
     /// Those of a private frame.
-    pub const NONE: Self = Self {
-        read_only: 0,
-        read_write: 0,
-        shared: false,
-    };
+    pub const NONE: Self = Self(0);
 
     /// Their part of a record's word.
     pub fn encode(self) -> u64 {
-        to_field(self.read_only.into(), READERS)
-            | to_field(self.read_write.into(), WRITERS)
-            | flag(self.shared, SHARED)
+        self.0
     }
 
     /// Those in a record's word.
     pub fn decode(word: u64) -> Self {
-        Self {
-            read_only: field(word, READERS) as u16,
-            read_write: field(word, WRITERS) as u16,
-            shared: word & SHARED != 0,
-        }
+        Self(word & (READERS | WRITERS | SHARED))
     }
 
     /// These and `times` more of one kind.
-    pub fn with(mut self, kind: Grant, times: u16) -> Result<Self, Error> {
-        let more = |count: u16| count.checked_add(times).ok_or(Error::TooManyGrants);
-        match kind {
-            Grant::ReadOnly => self.read_only = more(self.read_only)?,
-            Grant::ReadWrite => self.read_write = more(self.read_write)?,
-            Grant::Shared => {
-                require(!self.shared && times == 1, Error::TooManyGrants)?;
-                self.shared = true;
-            }
-        }
-        Ok(self)
+    pub fn with(self, kind: Grant, times: u16) -> Result<Self, Error> {
+        let room = !self.0 & kind.counter();
+        require(kind.times(times) <= room, Error::TooManyGrants)?;
+        Ok(Self(self.0.wrapping_add(kind.times(times))))
     }
 
     /// These less `times` of one kind.
-    pub fn without(mut self, kind: Grant, times: u16) -> Result<Self, Error> {
-        let fewer = |count: u16| count.checked_sub(times).ok_or(Error::NotGranted);
-        match kind {
-            Grant::ReadOnly => self.read_only = fewer(self.read_only)?,
-            Grant::ReadWrite => self.read_write = fewer(self.read_write)?,
-            Grant::Shared => {
-                require(self.shared && times == 1, Error::NotGranted)?;
-                self.shared = false;
-            }
-        }
-        Ok(self)
+    pub fn without(self, kind: Grant, times: u16) -> Result<Self, Error> {
+        let count = self.0 & kind.counter();
+        require(kind.times(times) <= count, Error::NotGranted)?;
+        Ok(Self(self.0.wrapping_sub(kind.times(times))))
     }
 
     /// How the host's table may map the frame.
     pub fn attributes(self) -> Option<u64> {
-        if self.read_write != 0 || self.shared {
+        if self.0 & (WRITERS | SHARED) != 0 {
             Some(GRANTED)
         } else {
-            (self.read_only != 0).then_some(READ_ONLY)
+            (self != Self::NONE).then_some(READ_ONLY)
         }
     }
 }

@@ -59,6 +59,17 @@ pub struct HostSpace {
     device_loans: Atomic,
 }
 
+/// Proof that no CPU holds what a change has taken from the host.
+pub(super) struct Invalidated<'a>(&'a HostSpace);
+
+impl Invalidated<'_> {
+    /// Clears the marks that the change has left for `frames`.
+    #[inline(always)]
+    pub fn settle(&self, frames: Frames) {
+        self.0.settle(frames, None);
+    }
+}
+
 impl HostSpace {
     /// Gives the host what is `described`, and of the Rcore area only the `shared` pages.
     pub fn new(
@@ -325,7 +336,9 @@ impl HostSpace {
                 self.settle(frames.up_to(part.end()), None);
             }
         }
-        self.complete(&change, [frames]);
+        if let Some(invalidated) = self.invalidate(&change) {
+            invalidated.settle(frames);
+        }
         self.hold_back(change, result)
     }
 
@@ -335,7 +348,8 @@ impl HostSpace {
         for (block, part) in self.parts(frames) {
             self.set(&mut change, block, part, Some(MEMORY), Some(MEMORY));
         }
-        self.complete(&change, []);
+        // This has taken no frame away.
+        self.invalidate(&change);
         for (block, part) in self.parts(frames) {
             block.give_back(part, self.stage2);
         }
@@ -343,7 +357,8 @@ impl HostSpace {
     }
 
     /// Gives the host and its devices these rights to a VM's frames, or else none. TLBs may hold the
-    /// old rights until [`Self::complete`] and [`Self::hold_back`].
+    /// old rights until [`Self::invalidate`] and [`Self::hold_back`].
+    #[inline(always)]
     pub(super) fn set_granted(&self, change: &mut Change, frames: Frames, attributes: Option<u64>) {
         let untouched = attributes.map(|attributes| attributes & !AF);
         for (block, part) in self.parts(frames) {
@@ -352,15 +367,14 @@ impl HostSpace {
         }
     }
 
-    /// Makes a change reach every CPU. `removed` has at least the frames that it took away.
+    /// Makes a change reach every CPU. If any could hold a page of it, each frame that it took away
+    /// must then be settled.
     #[inline(always)]
-    pub(super) fn complete(&self, change: &Change, removed: impl IntoIterator<Item = Frames>) {
-        if change.in_cpus {
+    pub(super) fn invalidate(&self, change: &Change) -> Option<Invalidated<'_>> {
+        change.in_cpus.then(|| {
             change.invalidate_cpus(self.stage2);
-            for frames in removed {
-                self.settle(frames, None);
-            }
-        }
+            Invalidated(self)
+        })
     }
 
     /// Holds `result` back until a change that is complete for the CPUs has reached the devices too.
@@ -372,6 +386,7 @@ impl HostSpace {
     }
 
     /// Rewrites the descriptors for `frames` of one `block`, in both tables.
+    #[inline(always)]
     fn set(
         &self,
         change: &mut Change,
@@ -396,9 +411,9 @@ impl HostSpace {
         hardware::publish_tables();
         if in_cpus || in_smmus {
             change.add(frames);
+            change.in_cpus |= in_cpus;
+            change.in_smmus |= in_smmus;
         }
-        change.in_cpus |= in_cpus;
-        change.in_smmus |= in_smmus;
     }
 
     #[cold]
@@ -437,6 +452,7 @@ impl HostSpace {
     }
 
     /// The block that holds `address`, if that is RAM.
+    #[inline(always)]
     fn block(&self, address: u64) -> Option<&HostBlock> {
         let (index, bank) = self.ram.bank_of(address)?;
         let within = (address / BLOCK_SIZE).wrapping_sub(bank.start() / BLOCK_SIZE);

@@ -10,7 +10,7 @@
 use core::marker::PhantomData;
 
 use crate::arch::address::Frames;
-use crate::hardware::{self, Window};
+use crate::hardware::{self, Cleaning, Window};
 
 /// The right to touch some frames. Each operation maps them only while it runs.
 pub struct Reach(Frames);
@@ -35,8 +35,7 @@ impl Reach {
     /// Zeroes the frames, in DRAM as well as in every cache.
     pub fn scrub(&self) {
         let window = self.window();
-        window.zero();
-        window.clean_and_invalidate();
+        window.zero_and_clean();
         hardware::invalidate_instruction_caches();
     }
 
@@ -45,7 +44,14 @@ impl Reach {
         self.window().clean_and_invalidate();
     }
 
-    /// The same, and for instruction fetches too.
+    /// Has `cleaning` do the same, together with other frames.
+    #[inline(always)]
+    pub fn clean_in(&self, cleaning: &mut Cleaning) {
+        // SAFETY: by the promise made to `new`, they are RAM, outside the area, and small enough.
+        unsafe { cleaning.add(self.0) };
+    }
+
+    /// Does as [`Self::clean`], and for instruction fetches too.
     pub fn clean_for_fetches(&self) {
         self.clean();
         hardware::invalidate_instruction_caches();

@@ -14,11 +14,11 @@ use core::num::NonZeroU32;
 use super::descriptor::MEMORY;
 use super::grants::Grants;
 use super::reach::Reach;
-use crate::arch::address::Frames;
+use crate::arch::address::{Frames, PAGE_SIZE};
 use crate::arch::{bits, field, to_field};
 use crate::hardware::Atomic;
 use crate::ids::{VmHandle, VmId};
-use crate::regions::{Area, Ram};
+use crate::regions::{Area, Place, Ram};
 use crate::{Error, invariant};
 
 // A record as a word. With neither of the first two bits, it is the number of borrowers.
@@ -119,17 +119,23 @@ impl Records {
     /// The records of untrusted frames.
     #[inline(always)]
     pub fn find(&self, frames: Frames) -> Result<Found<'_>, Error> {
-        let place = self.ram.locate(frames)?;
-        let bank = invariant(self.banks.get(place.bank));
-        let from_first = invariant(bank.get(place.frame..));
-        let records = invariant(from_first.get(..frames.count()));
-        Ok(Found { frames, records })
+        Ok(self.at(self.ram.locate(frames)?, frames))
     }
 
     /// The records of frames that have been found before.
     #[inline(always)]
     pub fn known(&self, frames: Frames) -> Found<'_> {
-        invariant(self.find(frames).ok())
+        let (index, bank) = invariant(self.ram.bank_of(frames.start()));
+        let frame = (frames.start().wrapping_sub(bank.start()) / PAGE_SIZE) as usize;
+        self.at(Place { bank: index, frame }, frames)
+    }
+
+    #[inline(always)]
+    fn at(&self, place: Place, frames: Frames) -> Found<'_> {
+        let bank = invariant(self.banks.get(place.bank));
+        let from_first = invariant(bank.get(place.frame..));
+        let records = invariant(from_first.get(..frames.count()));
+        Found { frames, records }
     }
 }
 
@@ -209,21 +215,26 @@ impl Found<'_> {
         Ok(())
     }
 
-    /// Splits off the first frames that all have the same record.
+    /// Gives `visit` each stretch of the frames that has one record throughout, and that record.
     #[inline(always)]
-    pub fn split_alike(self) -> (Self, Option<Self>) {
-        let first = invariant(self.records.first()).load();
-        let alike = self.records.iter().take_while(|word| word.load() == first);
-        let frames = self.frames.first(alike.count());
-        let (records, others) = invariant(self.records.split_at_checked(frames.count()));
-        let rest = self.frames.starting_at(frames.end());
-        (
-            Self { frames, records },
-            rest.map(|frames| Self {
-                frames,
-                records: others,
-            }),
-        )
+    pub fn each_alike(&self, mut visit: impl FnMut(Found, Record)) {
+        let (mut frames, mut records) = (self.frames, self.records);
+        loop {
+            let (first, others) = invariant(records.split_first());
+            let word = first.load();
+            let other = others.iter().position(|other| other.load() != word);
+            let mut alike = Found { frames, records };
+            if let Some(index) = other {
+                alike.frames = frames.first(index.wrapping_add(1));
+                (alike.records, records) =
+                    invariant(records.split_at_checked(alike.frames.count()));
+                frames = invariant(frames.starting_at(alike.frames.end()));
+            }
+            visit(alike, Record::decode(word));
+            if other.is_none() {
+                return;
+            }
+        }
     }
 
     pub fn frames(&self) -> Frames {

@@ -14,9 +14,10 @@ use super::grants::{Grant, Grants};
 use super::guest::GuestMemory;
 use super::ledger::{Complete, Ledger};
 use super::reach::Reach;
-use super::records::{Found, Record};
+use super::records::Record;
 use super::stale::{Change, Stale};
 use crate::arch::address::{Frames, GuestPages};
+use crate::hardware::Cleaning;
 use crate::{Error, invariant, require};
 
 /// Why pages were not granted, or not revoked. None of them has changed.
@@ -89,6 +90,7 @@ impl<'a> CheckedGrant<'a> {
 
 impl CleanGrant<'_> {
     /// Gives the host its new rights.
+    #[inline(always)]
     pub fn open_to_host(mut self, ledger: &Ledger) -> Stale<Complete> {
         let kind = self.0.kind;
         let mut change = Change::NONE;
@@ -123,6 +125,7 @@ impl<'a> CheckedRevocation<'a> {
     }
 
     /// Takes from the host every right that no other grant gives it.
+    #[inline(always)]
     pub fn close_to_host(mut self, ledger: &Ledger) -> Stale<Closed<'a>> {
         let kind = self.0.kind;
         let mut change = Change::NONE;
@@ -144,28 +147,27 @@ impl Closed<'_> {
 }
 
 impl Batch<'_> {
-    /// Its frames, in runs.
-    fn frames(&self) -> impl Iterator<Item = Frames> {
-        let runs = self
-            .ranges
-            .iter()
-            .flat_map(|&range| self.memory.runs(range));
-        runs.map(|run| run.frames)
+    /// Gives `visit` its frames, in runs.
+    #[inline(always)]
+    fn each_run(&self, mut visit: impl FnMut(Frames)) {
+        for &range in self.ranges {
+            invariant(self.memory.table.walker().each_run(range, &mut visit).ok());
+        }
     }
 
     #[allow(unsafe_code)]
     fn clean(&self) {
-        for &range in self.ranges {
-            for run in self.memory.runs(range) {
-                // SAFETY: `check_batch` found the records of these frames, and the table has been
-                // borrowed ever since.
-                let reach = unsafe { Reach::new(run.frames) };
-                reach.clean();
-            }
-        }
+        let mut cleaning = Cleaning::default();
+        self.each_run(|frames| {
+            // SAFETY: `check_batch` found the records of these frames, and the table has been
+            // borrowed ever since.
+            let reach = unsafe { Reach::new(frames) };
+            reach.clean_in(&mut cleaning);
+        });
     }
 
     /// Makes `step`, which has been checked, in each page's record and in the host's tables.
+    #[inline(always)]
     fn commit(
         &mut self,
         ledger: &Ledger,
@@ -175,36 +177,37 @@ impl Batch<'_> {
         let vm = self.memory.vm();
         let is_movable = self.memory.away.is_some();
         let mut granted = self.memory.granted;
-        for &range in self.ranges {
-            for run in self.memory.runs(range) {
-                for alike in stretches(ledger.records.known(run.frames)) {
-                    let before = invariant(alike.first().grants_of(vm));
-                    let after = invariant(step(before).ok());
-                    if is_movable {
-                        alike.fill_and_note_grant(Record::Vm(vm, after));
-                    } else {
-                        alike.fill(Record::Vm(vm, after));
-                    }
-                    if after.attributes() != before.attributes() {
-                        let host = &ledger.host;
-                        host.set_granted(change, alike.frames(), after.attributes());
-                    }
-                    let count = alike.frames().count() as u64;
-                    if before == Grants::NONE {
-                        granted = granted.wrapping_add(count);
-                    } else if after == Grants::NONE {
-                        granted = granted.wrapping_sub(count);
-                    }
+        self.each_run(|frames| {
+            ledger.records.known(frames).each_alike(|alike, record| {
+                let before = invariant(record.grants_of(vm));
+                let after = invariant(step(before).ok());
+                if is_movable {
+                    alike.fill_and_note_grant(Record::Vm(vm, after));
+                } else {
+                    alike.fill(Record::Vm(vm, after));
                 }
-            }
-        }
+                if after.attributes() != before.attributes() {
+                    let host = &ledger.host;
+                    host.set_granted(change, alike.frames(), after.attributes());
+                }
+                let count = alike.frames().count() as u64;
+                if before == Grants::NONE {
+                    granted = granted.wrapping_add(count);
+                } else if after == Grants::NONE {
+                    granted = granted.wrapping_sub(count);
+                }
+            });
+        });
         self.memory.granted = granted;
-        ledger.host.complete(change, self.frames());
+        if let Some(invalidated) = ledger.host.invalidate(change) {
+            self.each_run(|frames| invalidated.settle(frames));
+        }
     }
 }
 
 /// Checks that all of `ranges` is RAM with frames, and that `check` accepts each stretch of frames.
 /// It gets their grants, their number, and how often the batch has named them so far.
+#[inline(always)]
 fn check_batch(
     ledger: &Ledger,
     memory: &GuestMemory,
@@ -220,15 +223,18 @@ fn check_batch(
         let mut rest = Some(range);
         while let Some(pages) = rest {
             let (piece, times) = equally_repeated(pages, earlier);
-            let run = memory
-                .first_mapped(piece)
-                .filter(|run| run.pages.start() == piece.start());
-            let run = run.ok_or(GrantError::NeedsFrames(pages))?;
-            for alike in stretches(ledger.records.known(run.frames)) {
-                let grants = invariant(alike.first().grants_of(memory.vm()));
-                check(grants, alike.frames().count() as u64, times)?;
-            }
-            rest = range.starting_at(run.pages.end());
+            let mut verdict = Ok(());
+            let walked = memory.table.walker().each_run(piece, |frames| {
+                ledger.records.known(frames).each_alike(|alike, record| {
+                    let grants = invariant(record.grants_of(memory.vm()));
+                    if let Err(error) = check(grants, alike.frames().count() as u64, times) {
+                        verdict = verdict.and(Err(error));
+                    }
+                });
+            });
+            verdict?;
+            walked.map_err(|hole| GrantError::NeedsFrames(invariant(range.starting_at(hole))))?;
+            rest = range.starting_at(piece.end());
         }
     }
     Ok(())
@@ -250,15 +256,4 @@ fn equally_repeated(mut pages: GuestPages, earlier: &[GuestPages]) -> (GuestPage
         }
     }
     (pages, times)
-}
-
-/// Cuts frames into stretches that each have one record throughout.
-#[inline(always)]
-fn stretches(found: Found) -> impl Iterator<Item = Found> {
-    let mut rest = Some(found);
-    core::iter::from_fn(move || {
-        let (alike, others) = rest.take()?.split_alike();
-        rest = others;
-        Some(alike)
-    })
 }

@@ -28,6 +28,35 @@ pub struct WalkEnd {
     pub target: Option<Leaf>,
 }
 
+impl WalkEnd {
+    /// Of `count` pages that start with this walk's and lie in one block: where the one at `index`
+    /// leads, and how many lead to consecutive frames from there. A block is one run.
+    #[inline(always)]
+    fn run(&self, index: u64, count: u64) -> Option<(u64, u64)> {
+        if self.level != Level::L3 {
+            return Some((self.target?.address, count));
+        }
+        let entry = self.entry.beside(index);
+        let first = entry.read();
+        let Descriptor::Leaf(leaf) = Descriptor::decode(first, Level::L3) else {
+            return None;
+        };
+        let length = count_alike(entry, first, PAGE_SIZE, count.wrapping_sub(index));
+        Some((leaf.address, length))
+    }
+}
+
+/// How many descriptors from `entry` on, up to `most`, go on from `first` by `step` each.
+#[inline(always)]
+fn count_alike(entry: TableWord, first: u64, step: u64, most: u64) -> u64 {
+    let mut count = 1;
+    while count < most && entry.beside(count).read() == first.wrapping_add(count.wrapping_mul(step))
+    {
+        count = count.wrapping_add(1);
+    }
+    count
+}
+
 /// Where a table that translates the space `S` is.
 #[derive(Clone, Copy)]
 pub struct Walker<S> {
@@ -104,16 +133,31 @@ impl<S: Space> Walker<S> {
         };
         let mut pages = within.up_to(next_boundary(start, span));
         if level == Level::L3 {
-            let first = entry.read();
             let step = flag(target.is_some(), PAGE_SIZE);
-            let differs = |&index: &u64| {
-                entry.beside(index).read() != first.wrapping_add(index.wrapping_mul(step))
-            };
-            if let Some(alike) = (1..pages.count() as u64).find(differs) {
-                pages = pages.first(alike as usize);
-            }
+            let alike = count_alike(entry, entry.read(), step, pages.count() as u64);
+            pages = pages.first(alike as usize);
         }
         (pages, target)
+    }
+
+    /// Gives `visit` the frames of `within` in order, in runs of up to 2 MiB. It stops at the first
+    /// page that has none, and gives that page's address. The runs of one block share a walk.
+    #[inline(always)]
+    pub fn each_run(&self, within: Pages<S>, mut visit: impl FnMut(Frames)) -> Result<(), u64> {
+        for part in within.by_block() {
+            let end = self.walk(part.start());
+            let count = part.count() as u64;
+            let mut done = 0;
+            while done < count {
+                let hole = part.start().wrapping_add(done.wrapping_mul(PAGE_SIZE));
+                let (address, length) = end.run(done, count).ok_or(hole)?;
+                visit(invariant(
+                    Frames::new(address, length.wrapping_mul(PAGE_SIZE)).ok(),
+                ));
+                done = done.wrapping_add(length);
+            }
+        }
+        Ok(())
     }
 
     /// Where `address` leads.

@@ -22,6 +22,6 @@ mod tables;
 pub use area::Area;
 pub use erase::{erase, erase_state};
 pub use inbox::{Inbox, Message};
-pub use ram::Ram;
+pub use ram::{Place, Ram};
 pub use run_page::{RunPage, SharedPages};
 pub use tables::{ENTRIES, Table, TableRegion, TableWord};

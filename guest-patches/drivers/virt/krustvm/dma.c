@@ -58,8 +58,8 @@ static bool grant_in_place(phys_addr_t start, size_t size, enum dma_data_directi
 	return true;
 }
 
-static dma_addr_t bounce(struct device *dev, phys_addr_t start, size_t size,
-			 enum dma_data_direction dir, enum krustvm_need need)
+static __always_inline dma_addr_t bounce(struct device *dev, phys_addr_t start, size_t size,
+					 enum dma_data_direction dir, enum krustvm_need need)
 {
 	/* Some devices, such as NVMe, need the low bits of the address kept. */
 	size_t kept = dma_get_min_align_mask(dev), offset = start & kept;
@@ -92,28 +92,37 @@ static void sync(struct krustvm_bounce *slot, dma_addr_t address, size_t size, b
 		memcpy(slot->buffer + offset, slot->copy + offset, size);
 }
 
-static void unbounce(struct krustvm_bounce *slot, enum dma_data_direction dir, unsigned long attrs)
+static __always_inline void unbounce(struct krustvm_bounce *slot, enum dma_data_direction dir,
+				     unsigned long attrs)
 {
 	if (device_writes(dir) && !(attrs & DMA_ATTR_SKIP_CPU_SYNC))
 		memcpy(slot->buffer, slot->copy, slot->size);
 	krustvm_pool_put(slot);
 }
 
-static dma_addr_t map(struct device *dev, phys_addr_t start, size_t size,
-		      enum dma_data_direction dir, unsigned long attrs)
+/* Maps a buffer that could be granted in place. */
+static noinline dma_addr_t map_whole_pages(struct device *dev, phys_addr_t start, size_t size,
+					   enum dma_data_direction dir)
 {
-	bool fits = fits_in_place(dev, start, size, attrs);
 	dma_addr_t address;
 
-	if (fits && krustvm_is_reported(phys_to_page(start)))
+	if (krustvm_is_reported(phys_to_page(start)))
 		return start;
-	if (fits && size >= LARGE_BYTES && grant_in_place(start, size, dir))
+	if (size >= LARGE_BYTES && grant_in_place(start, size, dir))
 		return start;
 
-	address = bounce(dev, start, size, dir, fits ? KRUSTVM_PREFERS : KRUSTVM_MUST);
-	if (address == DMA_MAPPING_ERROR && fits && grant_in_place(start, size, dir))
+	address = bounce(dev, start, size, dir, KRUSTVM_PREFERS);
+	if (address == DMA_MAPPING_ERROR && grant_in_place(start, size, dir))
 		return start;
 	return address;
+}
+
+static __always_inline dma_addr_t map(struct device *dev, phys_addr_t start, size_t size,
+				      enum dma_data_direction dir, unsigned long attrs)
+{
+	if (fits_in_place(dev, start, size, attrs))
+		return map_whole_pages(dev, start, size, dir);
+	return bounce(dev, start, size, dir, KRUSTVM_MUST);
 }
 
 #ifdef DMA_ATTR_MMIO
@@ -133,17 +142,23 @@ static dma_addr_t map_page(struct device *dev, struct page *page, unsigned long 
 }
 #endif
 
+static noinline void unmap_in_place(phys_addr_t start, size_t size, enum dma_data_direction dir)
+{
+	if (krustvm_is_reported(phys_to_page(start)))
+		return;
+	krustvm_revoke(start, size, device_writes(dir));
+	count_in_place(-size);
+}
+
 static void unmap(struct device *dev, dma_addr_t address, size_t size,
 		  enum dma_data_direction dir, unsigned long attrs)
 {
 	struct krustvm_bounce *slot = krustvm_pool_find(address);
 
-	if (slot) {
+	if (slot)
 		unbounce(slot, dir, attrs);
-	} else if (!krustvm_is_reported(phys_to_page(address))) {
-		krustvm_revoke(address, size, device_writes(dir));
-		count_in_place(-size);
-	}
+	else
+		unmap_in_place(address, size, dir);
 }
 
 static void sync_for_cpu(struct device *dev, dma_addr_t address, size_t size,

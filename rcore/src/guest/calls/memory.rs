@@ -13,7 +13,7 @@ use crate::guest::running::Guest;
 use crate::lifecycle::sharing;
 use crate::memory::{Complete, Grant, GrantError};
 use crate::vm::Pending;
-use crate::{Error, abi, invariant, require};
+use crate::{Error, abi, require};
 
 /// `GRANT_MEM`.
 pub fn grant_bytes(guest: &mut Guest) -> Result<Ending, Error> {
@@ -33,16 +33,12 @@ pub fn revoke_bytes(guest: &mut Guest) -> Result<Ending, Error> {
 
 /// `GRANT`.
 pub fn grant_batch(guest: &mut Guest) -> Result<Ending, Error> {
-    let mut batch = Batch::EMPTY;
-    batch.decode(guest.registers())?;
-    grant(guest, batch.ranges(), batch.kind)
+    with_batch(guest, grant)
 }
 
 /// `REVOKE`.
 pub fn revoke_batch(guest: &mut Guest) -> Result<Ending, Error> {
-    let mut batch = Batch::EMPTY;
-    batch.decode(guest.registers())?;
-    revoke(guest, batch.ranges(), batch.kind)
+    with_batch(guest, revoke)
 }
 
 /// `RELINQUISH`.
@@ -116,43 +112,27 @@ fn one_page(registers: &Registers) -> Result<GuestPages, Error> {
     GuestPages::new(address, PAGE_SIZE)
 }
 
-/// The arguments of `GRANT` or `REVOKE`. It is filled in place, since a copy would cost each request.
-struct Batch {
-    kind: Grant,
-    ranges: [GuestPages; abi::MAX_GRANT_RANGES],
-    count: usize,
-}
-
-impl Batch {
-    const EMPTY: Self = Self {
-        kind: Grant::ReadOnly,
-        ranges: [GuestPages::FIRST; _],
-        count: 0,
+/// Decodes the arguments of `GRANT` or `REVOKE`, and has `step` do the rest.
+#[inline(always)]
+fn with_batch(
+    guest: &mut Guest,
+    step: impl FnOnce(&mut Guest, &[GuestPages], Grant) -> Result<Ending, Error>,
+) -> Result<Ending, Error> {
+    let [_, flags, count, words @ ..] = &guest.state.registers.x;
+    let kind = match *flags {
+        0 => Grant::ReadWrite,
+        abi::GRANT_READ_ONLY => Grant::ReadOnly,
+        _ => return Err(Error::BadArgument),
     };
-
-    fn decode(&mut self, registers: &Registers) -> Result<(), Error> {
-        let [_, flags, count, words @ ..] = &registers.x;
-        self.kind = match *flags {
-            0 => Grant::ReadWrite,
-            abi::GRANT_READ_ONLY => Grant::ReadOnly,
-            _ => return Err(Error::BadArgument),
-        };
-        let ranges = self
-            .ranges
-            .get_mut(..*count as usize)
-            .ok_or(Error::TooLarge)?;
-        let mut bytes = 0u64;
-        for (range, word) in ranges.iter_mut().zip(words) {
-            let pages = (word & abi::RANGE_MORE_PAGES).wrapping_add(1);
-            let address = word & !abi::RANGE_MORE_PAGES;
-            *range = GuestPages::new(address, pages.wrapping_mul(PAGE_SIZE))?;
-            bytes = bytes.saturating_add(range.size());
-        }
-        self.count = ranges.len();
-        require(bytes <= abi::GRANT_BYTES, Error::TooLarge)
+    let mut room = [GuestPages::FIRST; abi::MAX_GRANT_RANGES];
+    let ranges = room.get_mut(..*count as usize).ok_or(Error::TooLarge)?;
+    let mut bytes = 0u64;
+    for (range, word) in ranges.iter_mut().zip(words) {
+        let pages = (word & abi::RANGE_MORE_PAGES).wrapping_add(1);
+        let address = word & !abi::RANGE_MORE_PAGES;
+        *range = GuestPages::new(address, pages.wrapping_mul(PAGE_SIZE))?;
+        bytes = bytes.saturating_add(range.size());
     }
-
-    fn ranges(&self) -> &[GuestPages] {
-        invariant(self.ranges.get(..self.count))
-    }
+    require(bytes <= abi::GRANT_BYTES, Error::TooLarge)?;
+    step(guest, ranges, kind)
 }
