@@ -109,6 +109,26 @@ static inline void krustvm_set_up_timer(struct hrtimer *timer,
 #endif
 }
 
+/* The number of the PPI that @timer raises in its guest. */
+static inline u32 krustvm_timer_id(struct arch_timer_context *timer)
+{
+#ifdef timer_irq
+	return timer_irq(timer);
+#else
+	return timer->irq.irq;
+#endif
+}
+
+/* Whether another task should have this CPU before a guest does. */
+static inline bool krustvm_should_yield(void)
+{
+#ifdef _TIF_NEED_RESCHED_LAZY
+	return read_thread_flags() & (_TIF_NEED_RESCHED | _TIF_NEED_RESCHED_LAZY);
+#else
+	return need_resched();
+#endif
+}
+
 /* Has KVM ask again for the offset of the virtual counter, which all of a VM's vCPUs share. */
 static inline void krustvm_renew_counter_offset(struct kvm_vcpu *vcpu)
 {

@@ -16,6 +16,7 @@ struct gic_kvm_info;
 struct krustvm_guest;
 struct krustvm_mover;
 struct kvm;
+struct kvm_io_device_ops;
 struct kvm_memory_slot;
 struct kvm_pgtable;
 struct kvm_vcpu;
@@ -119,6 +120,9 @@ struct krustvm_vcpu {
 #endif
 };
 
+/* Those of an ioeventfd. */
+extern const struct kvm_io_device_ops *const krustvm_doorbell_ops;
+
 bool krustvm_parse_mode(const char *mode);
 bool krustvm_failed(void);
 void krustvm_note_gic(const struct gic_kvm_info *info);
@@ -162,6 +166,7 @@ int krustvm_vcpu_prepare(struct kvm_vcpu *vcpu);
 void krustvm_protected_load(void);
 void krustvm_protected_flush(struct kvm_vcpu *vcpu);
 int krustvm_protected_enter(struct kvm_vcpu *vcpu);
+bool krustvm_serve_quickly(struct kvm_vcpu *vcpu);
 int krustvm_protected_sync(struct kvm_vcpu *vcpu, int error);
 int krustvm_protected_handle_exit(struct kvm_vcpu *vcpu);
 void krustvm_protected_settle(struct kvm_vcpu *vcpu);

@@ -34,13 +34,19 @@ static u32 kind_of(struct pci_dev *pdev)
 static int repeat(u32 function, const struct assignment *assignment)
 {
 	struct arm_smccc_res res;
+	unsigned int tries = 0;
+	bool goes_on;
 	int error;
 
 	do {
 		cond_resched();
 		error = krustvm_hypercall_with_results(function, assignment->handle,
 						       assignment->slot, 0, &res);
-	} while (error ? error == KRUSTVM_E_POOL_EMPTY && krustvm_shrink_loans() : res.a1);
+		if (error == KRUSTVM_E_POOL_EMPTY)
+			goes_on = krustvm_make_room_in_pool(&tries);
+		else
+			goes_on = !error && res.a1;
+	} while (goes_on);
 	return error;
 }
 

@@ -25,8 +25,7 @@ struct krustvm_guest *krustvm_new_guest(struct kvm *kvm)
 	guest->is_ordinary = kvm->arch.krustvm.ordinary;
 	guest->pid = task_tgid_nr(current);
 	INIT_LIST_HEAD(&guest->extents);
-	xa_init_flags(&guest->frames, XA_FLAGS_ACCOUNT);
-	xa_init_flags(&guest->blocks, XA_FLAGS_ACCOUNT);
+	xa_init_flags(&guest->runs, XA_FLAGS_ACCOUNT);
 	guest->huge_pages = RB_ROOT_CACHED;
 	ratelimit_default_init(&guest->warnings);
 	return guest;

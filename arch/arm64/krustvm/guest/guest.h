@@ -13,6 +13,7 @@
 #include <linux/ratelimit.h>
 #include <linux/rbtree.h>
 #include <linux/rculist.h>
+#include <linux/workqueue.h>
 #include <linux/xarray.h>
 #include <krustvm/image.h>
 
@@ -113,8 +114,8 @@ struct krustvm_guest {
 
 	unsigned long owned_pages;
 	unsigned long owned_hugetlb_pages;
-	/* From frames, and from 2 MiB blocks of them, to gfns. They serve only the log. */
-	struct xarray frames, blocks;
+	/* From frames to gfns, for owner.c. */
+	struct xarray runs;
 	/* The huge pages of which it owns a part, and how many pages the other parts have. */
 	struct rb_root_cached huge_pages;
 	unsigned long spare_pages;
@@ -143,12 +144,19 @@ struct krustvm_guest {
 	/* NULL unless it starts with a paravisor. */
 	struct krustvm_paravisor *paravisor;
 
-	/* Under oom_lock. @memcg is only compared. */
+	/* Under oom_lock. @memcg, its VMM's at the launch or as a victim, is only compared. */
 	struct {
 		bool is_victim;
 		struct mem_cgroup *memcg;
 		unsigned long deadline;
 	} oom;
+
+	/* Once its VM has gone, and @kvm with it. */
+	struct {
+		struct list_head node;
+		struct work_struct work;
+		unsigned long claimed_pages;
+	} lingering;
 
 	/* These keep a guest from flooding the host's log, and need no lock. */
 	struct ratelimit_state warnings;
@@ -179,6 +187,25 @@ static inline bool krustvm_is_ram(struct krustvm_guest *guest, gpa_t start, u64 
 	return ram && size <= gfn_to_gpa(ram->base + ram->npages) - start;
 }
 
+/* How many of the first @most of @pages, but at least one, have consecutive frames. */
+static inline int krustvm_count_consecutive(struct page **pages, int most)
+{
+	int count = 1;
+
+	while (count < most && pages[count] == pages[0] + count)
+		count++;
+	return count;
+}
+
+/* How many of them are consecutive parts of one huge page, or else one. */
+static inline int krustvm_count_in_one_page(struct page **pages, int most)
+{
+	struct page *head = compound_head(pages[0]);
+
+	return krustvm_count_consecutive(pages, min_t(long, most,
+						      head + compound_nr(head) - pages[0]));
+}
+
 /* guest.c. Readers of the list need only RCU, unless they use a guest's VM. */
 extern struct list_head krustvm_guests;
 extern spinlock_t krustvm_guests_lock;
@@ -192,7 +219,18 @@ void krustvm_free_guest(struct krustvm_guest *guest);
 /* log.c. It may sleep. */
 void krustvm_fetch_log(void);
 
+/* lingering.c */
+extern struct list_head krustvm_lingering;
+
+bool krustvm_can_linger(void);
+void krustvm_linger(struct krustvm_guest *guest, work_func_t finish);
+void krustvm_end_lingering(struct krustvm_guest *guest);
+void krustvm_await_lingering(void);
+
 /* owner.c */
+void krustvm_note_run(struct krustvm_guest *guest, unsigned long last_pfn, gfn_t last_gfn);
+void krustvm_forget_run(struct krustvm_guest *guest, struct krustvm_ram *ram, gfn_t gfn,
+			unsigned long pfn, unsigned long count);
 struct krustvm_guest *krustvm_find_owner(phys_addr_t address, gfn_t *gfn);
 
 /* start.c */

@@ -23,6 +23,18 @@ static bool may_be_a_guests(struct page *page, int own_pins)
 	return page_ref_count(page) >= (own_pins + 1) * GUP_PIN_COUNTING_BIAS;
 }
 
+static bool may_hold_a_guests(struct page **pages, int count, int own_pins)
+{
+	int done = 0;
+
+	while (done < count) {
+		if (may_be_a_guests(pages[done], own_pins))
+			return true;
+		done += krustvm_count_in_one_page(pages + done, count - done);
+	}
+	return false;
+}
+
 /* How many of @pages, from the first on, a device may use. */
 static int count_open(struct page **pages, int count, int own_pins, bool write)
 {
@@ -31,16 +43,11 @@ static int count_open(struct page **pages, int count, int own_pins, bool write)
 	if (list_empty(&krustvm_guests))
 		return count;
 	for (done = 0; done < count; done += run) {
-		unsigned long pfn = page_to_pfn(pages[done]);
-		bool suspect = may_be_a_guests(pages[done], own_pins);
-
-		for (run = 1; done + run < count && run < KRUSTVM_BLOCK_PAGES; run++) {
-			if (page_to_pfn(pages[done + run]) != pfn + run)
-				break;
-			suspect |= may_be_a_guests(pages[done + run], own_pins);
-		}
+		run = krustvm_count_consecutive(pages + done,
+						min_t(int, count - done, KRUSTVM_BLOCK_PAGES));
 		/* What is not plain RAM gives an error, and is no guest's. */
-		if (suspect && krustvm_is_open(pfn, run, write) == 0)
+		if (may_hold_a_guests(pages + done, run, own_pins) &&
+		    krustvm_is_open(page_to_pfn(pages[done]), run, write) == 0)
 			break;
 	}
 	return done;

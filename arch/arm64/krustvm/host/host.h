@@ -25,6 +25,7 @@ void krustvm_note_filler(struct kvm *kvm, gfn_t gfn);
 void krustvm_forget_savers(struct kvm *kvm);
 
 /* oom.c */
+struct mem_cgroup *krustvm_memcg_of(struct kvm *kvm);
 void krustvm_note_teardown(struct krustvm_guest *guest);
 
 #endif /* __KRUSTVM_HOST_HOST_H */

@@ -23,7 +23,7 @@ static struct {
 } ended = { .deadline = INITIAL_JIFFIES };
 
 /* The result may go at any time, so it is only for comparing. */
-static struct mem_cgroup *memcg_of(struct kvm *kvm)
+struct mem_cgroup *krustvm_memcg_of(struct kvm *kvm)
 {
 	struct mem_cgroup *memcg = get_mem_cgroup_from_mm(kvm->mm);
 
@@ -57,7 +57,7 @@ void krustvm_note_oom_victim(struct oom_control *oc)
 		    guest->oom.is_victim)
 			continue;
 		guest->oom.is_victim = true;
-		guest->oom.memcg = memcg_of(guest->kvm);
+		guest->oom.memcg = krustvm_memcg_of(guest->kvm);
 		guest->oom.deadline = jiffies + PATIENCE;
 	}
 	spin_unlock(&krustvm_guests_lock);
@@ -90,16 +90,29 @@ static bool will_free_pages(struct krustvm_guest *guest, struct oom_control *oc)
 	return time_before(jiffies, guest->oom.deadline) && !has_exited(guest->pid);
 }
 
+static bool is_relief_lingering(struct oom_control *oc)
+{
+	struct krustvm_guest *guest;
+	bool found = false;
+
+	spin_lock(&krustvm_guests_lock);
+	list_for_each_entry(guest, &krustvm_lingering, lingering.node)
+		found |= relieves(guest->oom.memcg, oc);
+	spin_unlock(&krustvm_guests_lock);
+	return found;
+}
+
 /* Returns true if the allocation should be tried again, with no new victim. */
 bool krustvm_awaits_oom_victim(struct oom_control *oc)
 {
 	struct krustvm_guest *guest;
-	bool awaits = false;
+	bool awaits;
 
 	/* This is SysRq-f, which wants a victim whatever the state of memory. */
 	if (oc->order == -1)
 		return false;
 
+	awaits = is_relief_lingering(oc);
 	rcu_read_lock();
 	list_for_each_entry_rcu(guest, &krustvm_guests, node)
 		awaits |= will_free_pages(guest, oc);

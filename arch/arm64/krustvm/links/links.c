@@ -57,12 +57,13 @@ static bool propose(struct krustvm_guest *client, struct krustvm_guest *service)
 {
 	/* KVM's handler for this one does nothing, so a kick that reaches the host is harmless. */
 	u64 ppi = irqd_to_hwirq(irq_get_irq_data(kvm_vgic_global_state.maint_irq));
+	unsigned int tries = 0;
 	int error;
 
 	do
 		error = krustvm_hypercall(KRUSTVM_CALL_VM_LINK, client->handle, service->handle,
 					  ppi, 0);
-	while (error == KRUSTVM_E_POOL_EMPTY && krustvm_shrink_loans());
+	while (error == KRUSTVM_E_POOL_EMPTY && krustvm_make_room_in_pool(&tries));
 	if (error == KRUSTVM_E_POOL_EMPTY)
 		krustvm_user_err("%s cannot reach its service %s: the page-table pool is used up; boot with a larger krustvm.reserve=",
 				 client->image.name, service->image.name);

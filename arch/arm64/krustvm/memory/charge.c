@@ -37,24 +37,40 @@ static unsigned long pinnable_pages(void)
 	return total - min(total, unpinnable + hugetlb_total_pages() + for_host);
 }
 
+static bool try_claim(struct krustvm_vm *vm, unsigned long pages, unsigned long limit,
+		      unsigned long *others)
+{
+	long all = atomic_long_read(&claimed_pages);
+
+	do {
+		*others = all - vm->claimed_pages;
+		if (pages > vm->claimed_pages && *others + pages > limit)
+			return false;
+	} while (!atomic_long_try_cmpxchg(&claimed_pages, &all, *others + pages));
+	vm->claimed_pages = pages;
+	return true;
+}
+
 static int set_claim(struct krustvm_vm *vm, unsigned long pages)
 {
-	unsigned long limit = pinnable_pages();
-	long all = atomic_long_read(&claimed_pages);
-	unsigned long others = all - vm->claimed_pages;
+	unsigned long limit = pinnable_pages(), others;
 
-	while (pages <= vm->claimed_pages || others + pages <= limit) {
-		if (atomic_long_try_cmpxchg(&claimed_pages, &all, others + pages)) {
-			vm->claimed_pages = pages;
-			return 0;
-		}
-		others = all - vm->claimed_pages;
-	}
+	if (try_claim(vm, pages, limit, &others))
+		return 0;
+	krustvm_await_lingering();
+	if (try_claim(vm, pages, limit, &others))
+		return 0;
 
 	krustvm_vmm_err("%lu MiB of protected RAM do not fit in the %lu MiB that are left; %s",
 			MIB(pages), MIB(limit - min(limit, others)),
 			others ? "lower -m, or stop another protected VM" : "lower -m");
 	return -ENOSPC;
+}
+
+/* Ends a claim that has outlived its VM. */
+void krustvm_drop_claim(unsigned long pages)
+{
+	atomic_long_sub(pages, &claimed_pages);
 }
 
 #define RAISE_SOFT_LIMIT "start QEMU with krustvm run, which raises it"

@@ -21,34 +21,15 @@ static int pin(unsigned long hva, int count, struct page **pages)
 	return pin_user_pages_fast(hva, count, FOLL_WRITE | FOLL_LONGTERM, pages) ?: -EFAULT;
 }
 
-/* If @map cannot grow, the log names a frame by its physical address. */
-static void add_to_map(struct xarray *map, unsigned long index, gfn_t gfn, unsigned long count)
-{
-	XA_STATE(place, map, index);
-	gfn_t end = gfn + count;
-
-	do {
-		xas_lock(&place);
-		for (; gfn < end; gfn++, xas_next(&place)) {
-			xas_store(&place, xa_mk_value(gfn));
-			if (xas_error(&place))
-				break;
-		}
-		xas_unlock(&place);
-	} while (xas_nomem(&place, GFP_KERNEL_ACCOUNT | __GFP_NOWARN));
-}
-
 static void note_frames(struct krustvm_guest *guest, struct krustvm_ram *ram, gfn_t gfn,
 			unsigned long pfn, unsigned long count)
 {
+	unsigned long *backing = krustvm_backing(ram, gfn);
 	unsigned long i;
 
 	for (i = 0; i < count; i++)
-		WRITE_ONCE(*krustvm_backing(ram, gfn + i), KRUSTVM_FRAME(pfn + i));
-	if (count == KRUSTVM_BLOCK_PAGES && IS_ALIGNED(pfn, KRUSTVM_BLOCK_PAGES))
-		add_to_map(&guest->blocks, pfn / KRUSTVM_BLOCK_PAGES, gfn, 1);
-	else
-		add_to_map(&guest->frames, pfn, gfn, count);
+		WRITE_ONCE(backing[i], KRUSTVM_FRAME(pfn + i));
+	krustvm_note_run(guest, pfn + count - 1, gfn + count - 1);
 	WRITE_ONCE(guest->owned_pages, guest->owned_pages + count);
 }
 
@@ -115,14 +96,15 @@ static int give_range(struct krustvm_guest *guest, u32 function, struct krustvm_
 	count = pin_sparingly(guest, gfn, hva, count, pages);
 	if (count < 0)
 		return count;
-	for (done = 0; done < count && !ret; done++)
+	for (done = 0; done < count && !ret; done += run) {
+		run = krustvm_count_in_one_page(pages + done, count - done);
 		ret = krustvm_is_never_written_back(pages[done]) ? 0 : -EINVAL;
+	}
 
 	for (done = 0; done < count && !ret; done += run) {
 		unsigned long pfn = page_to_pfn(pages[done]);
 
-		for (run = 1; done + run < count && page_to_pfn(pages[done + run]) == pfn + run;)
-			run++;
+		run = krustvm_count_consecutive(pages + done, count - done);
 		ret = give_run(guest, function, gfn + done, pfn, run);
 		if (ret)
 			break;

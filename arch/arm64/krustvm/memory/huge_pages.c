@@ -154,17 +154,12 @@ int krustvm_find_partial_page(struct krustvm_guest *guest, gfn_t gfn, struct pag
 
 	for (done = 0; done < count; done += run) {
 		struct page *page = pages[done];
-		unsigned long size, rest;
 
 		run = 1;
 		if (!PageCompound(page))
 			continue;
-		size = compound_nr(compound_head(page));
-		rest = size - (page_to_pfn(page) - page_to_pfn(compound_head(page)));
-		while (run < rest && done + run < count &&
-		       page_to_pfn(pages[done + run]) == page_to_pfn(page) + run)
-			run++;
-		if (run < size && !PageHuge(page) &&
+		run = krustvm_count_in_one_page(pages + done, count - done);
+		if (run < compound_nr(compound_head(page)) && !PageHuge(page) &&
 		    !find(guest, gfn + done, page_to_pfn(page)))
 			break;
 	}

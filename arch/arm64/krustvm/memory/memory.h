@@ -72,6 +72,7 @@ static inline u64 krustvm_extent_start(const struct krustvm_extent *extent, stru
 
 /* charge.c */
 int krustvm_set_charge(struct kvm *kvm, unsigned long locked, unsigned long claimed);
+void krustvm_drop_claim(unsigned long pages);
 void krustvm_leave_locking_to_vfio(struct kvm *kvm);
 
 /* extents.c */

@@ -31,9 +31,8 @@ static void unpin(struct krustvm_guest *guest, struct krustvm_ram *ram, gfn_t gf
 			if (*krustvm_backing(ram, gfn) != KRUSTVM_FRAME(pfn + run))
 				break;
 			WRITE_ONCE(*krustvm_backing(ram, gfn++), KRUSTVM_GIVEN_UP);
-			if (!xa_empty(&guest->frames))
-				xa_erase(&guest->frames, pfn + run);
 		}
+		krustvm_forget_run(guest, ram, gfn - run, pfn, run);
 		krustvm_release_huge_pages(guest, gfn - run, pfn, run);
 		unpin_user_page_range_dirty_lock(pfn_to_page(pfn), run, true);
 		WRITE_ONCE(guest->owned_pages, guest->owned_pages - run);
@@ -46,8 +45,7 @@ void krustvm_unpin_all(struct krustvm_guest *guest)
 {
 	struct krustvm_ram *ram;
 
-	xa_destroy(&guest->frames);
-	xa_destroy(&guest->blocks);
+	xa_destroy(&guest->runs);
 	for (ram = guest->ram; ram < guest->ram + guest->nr_ranges && ram->backing; ram++)
 		unpin(guest, ram, ram->base, ram->npages);
 }

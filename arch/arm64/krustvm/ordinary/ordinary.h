@@ -29,6 +29,7 @@ int krustvm_look_up(struct kvm_vcpu *vcpu, bool check_rights, struct krustvm_map
 /* recall.c */
 void krustvm_recall_range(u32 function, u64 handle, gpa_t start, gpa_t end, bool may_block);
 bool krustvm_shrink_loans(void);
+bool krustvm_make_room_in_pool(unsigned int *tries);
 void krustvm_recall_device_pages(void);
 
 #endif /* __KRUSTVM_ORDINARY_ORDINARY_H */

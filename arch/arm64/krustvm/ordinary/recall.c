@@ -10,6 +10,8 @@
 #include "guest/guest.h"
 #include "ordinary/ordinary.h"
 
+#define MAX_TRIES	4096
+
 /* Rcore fails this only for a VM that it has ended, which has nothing left. */
 void krustvm_recall_range(u32 function, u64 handle, gpa_t start, gpa_t end, bool may_block)
 {
@@ -78,6 +80,20 @@ bool krustvm_shrink_loans(void)
 	if (handle)
 		krustvm_recall_range(KRUSTVM_CALL_VM_RECALL, handle, 0, KRUSTVM_GUEST_LIMIT, true);
 	return handle;
+}
+
+/*
+ * A call has found the page-table pool empty. Returns true if it is worth making again. @tries
+ * starts at zero. This may sleep.
+ */
+bool krustvm_make_room_in_pool(unsigned int *tries)
+{
+	if (!(*tries)++) {
+		krustvm_await_lingering();
+		return true;
+	}
+	/* Ordinary VMs fill their tables again meanwhile, so this need not end by itself. */
+	return *tries <= MAX_TRIES && krustvm_shrink_loans();
 }
 
 /* Takes the pages of devices back from every ordinary VM. The machine is stopped. */

@@ -43,6 +43,7 @@ int krustvm_check_paravisor_room(struct krustvm_guest *guest, gpa_t image_end,
 void krustvm_start_polls(struct kvm_vcpu *vcpu);
 void krustvm_stop_polls(struct kvm *kvm);
 void krustvm_note_lpi(struct kvm *kvm, u32 id, bool is_own);
+bool krustvm_polls_after_stores(struct kvm_vcpu *vcpu);
 void krustvm_note_store(struct kvm_vcpu *vcpu);
 u64 krustvm_poll_flag(struct kvm_vcpu *vcpu);
 

@@ -109,14 +109,21 @@ static bool takes_interrupts(struct kvm *kvm)
 	return time_before_eq(jiffies, READ_ONCE(kvm->arch.krustvm.last_interrupt) + RECENT);
 }
 
+/* Whether a doorbell of @vcpu's would bring its next poll forward. */
+bool krustvm_polls_after_stores(struct kvm_vcpu *vcpu)
+{
+	struct krustvm_vcpu *state = &vcpu->arch.krustvm;
+
+	return READ_ONCE(state->polls) && !takes_interrupts(vcpu->kvm) &&
+	       state->poll_delay > 2 * FIRST_DELAY;
+}
+
 /* @vcpu has left with an MMIO store. Polling after those to a UART, say, would only slow it. */
 void krustvm_note_store(struct kvm_vcpu *vcpu)
 {
 	struct krustvm_vcpu *state = &vcpu->arch.krustvm;
 	struct krustvm_vm *vm = &vcpu->kvm->arch.krustvm;
 
-	if (takes_interrupts(vcpu->kvm) || state->poll_delay <= 2 * FIRST_DELAY)
-		return;
 	mutex_lock(&vm->lock);
 	/* While a vCPU polls, its VM has a guest with a paravisor. */
 	if (state->polls && krustvm_may_be_doorbell(&vm->guest->paravisor->header, state->address))

@@ -58,19 +58,15 @@ static int handle_memory(struct kvm_vcpu *vcpu)
 /* This also serves memslots outside the VM's RAM, where they lie in none of its windows. */
 static int handle_mmio(struct kvm_vcpu *vcpu)
 {
-	int idx, ret;
-
 	if (unlikely(READ_ONCE(vcpu->kvm->arch.krustvm.has_windows))) {
-		ret = krustvm_fill_window(vcpu);
+		int ret = krustvm_fill_window(vcpu);
+
 		if (ret != -ENOENT)
 			return ret;
 	}
-	if (READ_ONCE(vcpu->arch.krustvm.polls) && kvm_vcpu_dabt_iswrite(vcpu))
+	if (kvm_vcpu_dabt_iswrite(vcpu) && krustvm_polls_after_stores(vcpu))
 		krustvm_note_store(vcpu);
-	idx = srcu_read_lock(&vcpu->kvm->srcu);
-	ret = io_mem_abort(vcpu, vcpu->arch.krustvm.address);
-	srcu_read_unlock(&vcpu->kvm->srcu, idx);
-	return ret;
+	return krustvm_serve_mmio(vcpu);
 }
 
 /* The access cannot be MMIO, so without memory behind it the guest gets an abort. */

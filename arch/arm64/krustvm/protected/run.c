@@ -12,8 +12,8 @@
 
 #include "compat.h"
 #include "el2/el2.h"
-#include "el2/trace.h"
 #include "paravisor/paravisor.h"
+#include "protected/protected.h"
 
 /* Turns the verdict of KVM's handler into the answer for Rcore. */
 static __always_inline void take_answer(struct kvm_vcpu *vcpu)
@@ -114,7 +114,6 @@ static u64 decoy_syndrome(struct kvm_vcpu *vcpu, const struct krustvm_exit *exit
 	case KRUSTVM_EXIT_MMIO_READ:
 		return mmio_syndrome(exit->size, 0);
 	case KRUSTVM_EXIT_MMIO_WRITE:
-		vcpu_set_reg(vcpu, 0, exit->data);
 		return mmio_syndrome(exit->size, ESR_ELx_WNR);
 	case KRUSTVM_EXIT_WINDOW:
 		return syndrome(ESR_ELx_EC_DABT_LOW,
@@ -135,6 +134,18 @@ static u64 decoy_syndrome(struct kvm_vcpu *vcpu, const struct krustvm_exit *exit
 	}
 }
 
+/* Even a run that has failed may follow quick ones, in which these have changed. */
+static void sync_list_registers(struct kvm_vcpu *vcpu, struct krustvm_run_page *page)
+{
+	struct vgic_v3_cpu_if *gic = &vcpu->arch.vgic_cpu.vgic_v3;
+	unsigned int i;
+
+	for (i = 0; i < gic->used_lrs; i++)
+		gic->vgic_lr[i] = page->lrs[i];
+	if (i < page->entry.nr_lrs)
+		krustvm_hand_over_interrupts(vcpu, page, i);
+}
+
 int krustvm_protected_sync(struct kvm_vcpu *vcpu, int error)
 {
 	const unsigned long claimed = BIT(KRUSTVM_EXIT_FAULT) | BIT(KRUSTVM_EXIT_MMIO_READ) |
@@ -145,26 +156,19 @@ int krustvm_protected_sync(struct kvm_vcpu *vcpu, int error)
 				      BIT(KRUSTVM_EXIT_WAKE);
 	struct krustvm_run_page *page = __this_cpu_read(krustvm_run_page);
 	struct krustvm_vcpu *state = &vcpu->arch.krustvm;
-	struct vgic_v3_cpu_if *gic = krustvm_gicv3_of(vcpu);
 	const struct krustvm_exit exit = page->exit;
-	unsigned int i;
 
+	if (page->entry.nr_lrs)
+		sync_list_registers(vcpu, page);
 	state->error = error;
 	state->claimed = error || (claimed & BIT(exit.reason));
 	if (unlikely(error))
 		return ARM_EXCEPTION_IRQ;
 
-	trace_krustvm_exit(state->entered, vcpu->vcpu_id, &page->exit);
-	state->answer = KRUSTVM_ANSWER_RETRY;
 	state->reason = exit.reason;
 	state->address = exit.address;
 	state->size = exit.size;
 	state->target = exit.data;
-	if (gic) {
-		gic->vgic_vmcr = exit.gic_vmcr;
-		for (i = 0; i < gic->used_lrs; i++)
-			gic->vgic_lr[i] = page->lrs[i];
-	}
 	if (exit.reason == KRUSTVM_EXIT_INTERRUPT)
 		return ARM_EXCEPTION_IRQ;
 

@@ -35,6 +35,13 @@ static unsigned long count_guests(void)
 	return count;
 }
 
+/* A VM whose VMM has ended does not count. */
+static unsigned long count_free_pool(void)
+{
+	krustvm_await_lingering();
+	return results_of(KRUSTVM_CALL_POOL_INFO).a2;
+}
+
 static const char * const state_names[] = {
 	[KRUSTVM_OFF]		= "off",
 	[KRUSTVM_FAILED]	= "failed",
@@ -102,7 +109,7 @@ KRUSTVM_ATTR(signed_only, "%d", !!(krustvm_trust_flags & KRUSTVM_TRUST_SIGNED_ON
 KRUSTVM_ATTR(unsigned_only, "%d", !IS_ENABLED(CONFIG_KRUSTVM_ATTESTATION));
 KRUSTVM_ATTR(reserved_bytes, "%llu", krustvm_area_size);
 KRUSTVM_ATTR(pool_bytes, "%lu", results_of(KRUSTVM_CALL_POOL_INFO).a1);
-KRUSTVM_ATTR(pool_free_bytes, "%lu", results_of(KRUSTVM_CALL_POOL_INFO).a2);
+KRUSTVM_ATTR(pool_free_bytes, "%lu", count_free_pool());
 KRUSTVM_ATTR(vm_slots, "%lu", results_of(KRUSTVM_CALL_INFO).a2);
 KRUSTVM_ATTR(vm_slots_free, "%lu", results_of(KRUSTVM_CALL_INFO).a2 - count_guests());
 KRUSTVM_ATTR(last_refusal_pid, "%d", krustvm_last_refusal().pid);

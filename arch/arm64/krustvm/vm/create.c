@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * Makes a guest in Rcore, and destroys it. Rcore has no allocator, so the host
- * chooses the slots for the VM and its vCPUs. Everything that a protected guest
- * could later run out of is set aside now, so that it never fails for want of it.
+ * Makes a guest in Rcore. Rcore has no allocator, so the host chooses the slots
+ * for the VM and its vCPUs. Everything that a protected guest could later run out
+ * of is set aside now, so that it never fails for want of it.
  */
 
 #include <linux/idr.h>
@@ -12,12 +12,10 @@
 #include "common/refusal.h"
 #include "compat.h"
 #include "host/host.h"
-#include "links/links.h"
 #include "memory/memory.h"
 #include "movable/movable.h"
 #include "ordinary/ordinary.h"
 #include "paravisor/paravisor.h"
-#include "sysfs/sysfs.h"
 #include "vm/vm.h"
 
 static DEFINE_IDA(vm_slots);
@@ -35,22 +33,24 @@ static int take_slot(struct ida *slots, unsigned int count, const char *kind)
 {
 	int slot = ida_alloc_max(slots, count - 1, GFP_KERNEL);
 
+	if (slot == -ENOSPC) {
+		krustvm_await_lingering();
+		slot = ida_alloc_max(slots, count - 1, GFP_KERNEL);
+	}
 	if (slot == -ENOSPC)
 		krustvm_vmm_err("all %u %s slots are in use; stop another VM", count, kind);
 	return slot;
 }
 
-#define SHRINK_TRIES	4096
-
 /* Makes a call that takes tables from the pool, where ordinary VMs have to give way. */
 static int claim_tables(u32 function, u64 x1, u64 x2, u64 x3, struct arm_smccc_res *res)
 {
-	/* They fill their tables again meanwhile, so this need not come to an end by itself. */
-	int error, tries = SHRINK_TRIES;
+	unsigned int tries = 0;
+	int error;
 
 	do
 		error = krustvm_hypercall_with_results(function, x1, x2, x3, res);
-	while (error == KRUSTVM_E_POOL_EMPTY && tries-- && krustvm_shrink_loans());
+	while (error == KRUSTVM_E_POOL_EMPTY && krustvm_make_room_in_pool(&tries));
 	return error;
 }
 
@@ -121,11 +121,12 @@ static int offer_extensions(struct krustvm_guest *guest, struct kvm_vcpu *boot)
 
 static int make_movable(struct krustvm_guest *guest)
 {
-	int error, tries = SHRINK_TRIES;
+	unsigned int tries = 0;
+	int error;
 
 	do
 		error = krustvm_make_movable(guest);
-	while (error == KRUSTVM_E_POOL_EMPTY && tries-- && krustvm_shrink_loans());
+	while (error == KRUSTVM_E_POOL_EMPTY && krustvm_make_room_in_pool(&tries));
 	if (error == KRUSTVM_E_NO_ENTROPY) {
 		krustvm_vmm_err("a movable VM needs a key, and this host has booted with no source of random numbers");
 		return -ENOKEY;
@@ -150,6 +151,7 @@ int krustvm_create_guest(struct krustvm_guest *guest, struct kvm_vcpu *boot)
 	if (ret)
 		return ret;
 	guest->handle = res.a1;
+	guest->oom.memcg = krustvm_memcg_of(guest->kvm);
 	krustvm_list_guest(guest);
 
 	for (i = 0; i < guest->nr_ranges; i++) {
@@ -202,32 +204,13 @@ void krustvm_publish_guest(struct krustvm_guest *guest)
 	krustvm_fetch_log();
 }
 
-/* Undoes as much as was done, and frees @guest. */
-void krustvm_destroy_guest(struct krustvm_guest *guest)
+/* Rcore no longer has @guest. */
+void krustvm_free_slots(struct krustvm_guest *guest)
 {
 	unsigned int i;
 
-	WRITE_ONCE(guest->is_ending, true);
-	if (guest->movable)
-		krustvm_end_movable(guest);
-	if (guest->handle) {
-		/* This fails only if Rcore has already ended the VM. */
-		krustvm_hypercall_until_done(KRUSTVM_CALL_VM_DESTROY, guest->handle);
-		krustvm_remove_links(guest);
-		krustvm_fetch_log();
-		if (!guest->movable)
-			krustvm_unpin_all(guest);
-		krustvm_note_teardown(guest);
-		krustvm_unlist_guest(guest);
-	}
-	if (guest->movable)
-		krustvm_free_movable(guest);
-	krustvm_free_extents(guest);
-	/* The folder is named after the VM slot, so it goes before that can be taken again. */
-	krustvm_sysfs_remove_guest(guest);
 	for (i = 0; i < guest->nr_vcpus; i++)
 		ida_free(&vcpu_slots, guest->vcpu_slots[i]);
 	if (guest->id >= 0)
 		ida_free(&vm_slots, guest->id);
-	krustvm_free_guest(guest);
 }

@@ -54,7 +54,10 @@ static void stop(struct kvm *kvm, bool is_reset)
 		krustvm_end_movable(vm->guest);
 		krustvm_discard_leftovers(vm->guest);
 	}
-	krustvm_destroy_guest(vm->guest);
+	if (!is_reset && krustvm_may_linger(vm->guest))
+		krustvm_destroy_guest_later(vm->guest);
+	else
+		krustvm_destroy_guest(vm->guest);
 	vm->guest = NULL;
 	WRITE_ONCE(vm->borrower, 0);
 }

@@ -19,7 +19,12 @@ int krustvm_add_vcpu(struct krustvm_guest *guest, struct kvm_vcpu *vcpu);
 int krustvm_create_guest(struct krustvm_guest *guest, struct kvm_vcpu *boot);
 void krustvm_publish_vcpu(struct krustvm_guest *guest, struct kvm_vcpu *vcpu);
 void krustvm_publish_guest(struct krustvm_guest *guest);
+void krustvm_free_slots(struct krustvm_guest *guest);
+
+/* destroy.c */
 void krustvm_destroy_guest(struct krustvm_guest *guest);
+bool krustvm_may_linger(struct krustvm_guest *guest);
+void krustvm_destroy_guest_later(struct krustvm_guest *guest);
 
 /* admit.c */
 int krustvm_check_dma(struct kvm *kvm);

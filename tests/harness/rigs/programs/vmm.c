@@ -17,6 +17,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -225,6 +226,28 @@ static void add_gicv3(struct vm *vm)
 	for (size_t i = 0; i < sizeof(steps) / sizeof(*steps); i++)
 		must(ioctl(gic.fd, KVM_SET_DEVICE_ATTR, &steps[i]), "KVM_SET_DEVICE_ATTR");
 	close(gic.fd);
+}
+
+/* Gives an eventfd that counts the stores of this 32-bit @value to @address. */
+static int add_doorbell(struct vm *vm, __u64 address, __u64 value)
+{
+	int event = must(eventfd(0, EFD_NONBLOCK), "eventfd");
+	struct kvm_ioeventfd doorbell = {
+		.datamatch = value,
+		.addr = address,
+		.len = 4,
+		.fd = event,
+		.flags = KVM_IOEVENTFD_FLAG_DATAMATCH,
+	};
+
+	return ioctl(vm->fd, KVM_IOEVENTFD, &doorbell) ?: event;
+}
+
+static long count_rings(int event)
+{
+	eventfd_t count;
+
+	return eventfd_read(event, &count) ? 0 : count;
 }
 
 static int add_vcpu(struct vm *vm)
@@ -458,6 +481,10 @@ static void serve(const char *name, unsigned long *x)
 	} else if (!strcmp(name, "become")) {
 		result = dprintf(open("/proc/krustvm_kind", O_WRONLY),
 				 x[1] ? "ordinary" : "protected");
+	} else if (!strcmp(name, "doorbell")) {
+		result = add_doorbell(vm, x[1], x[2]);
+	} else if (!strcmp(name, "rings")) {
+		result = count_rings(x[1]);
 	} else if (!strcmp(name, "pin")) {
 		result = pin(x[1]);
 	} else if (!strcmp(name, "fail")) {
