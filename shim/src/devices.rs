@@ -7,7 +7,7 @@
 
 use alloc::vec::Vec;
 
-use dtoolkit::fdt::{Fdt, FdtNode};
+use dtoolkit::fdt::{Fdt, FdtNode, FdtProperty};
 use dtoolkit::{Node, Property};
 
 use crate::{Span, overlap};
@@ -104,6 +104,11 @@ impl Devices {
             .chain(self.simple.iter().map(|(_, span, _)| span))
     }
 
+    /// Drops the other simple devices, for which a service VM has no driver.
+    pub fn keep_only_uarts(&mut self) {
+        self.simple.retain(|(kind, ..)| *kind == Kind::Uart);
+    }
+
     /// Drops every UART but the lowest, which is the console, and gives that one's addresses.
     pub fn keep_first_uart(&mut self) -> Option<Span> {
         let uarts = self.simple.iter().filter(|(kind, ..)| *kind == Kind::Uart);
@@ -118,30 +123,36 @@ impl Devices {
 pub fn read(blob: &[u8], ram: &[Span]) -> Option<Devices> {
     let size = u32::from_be_bytes(*blob.get(4..)?.first_chunk()?);
     let root = Fdt::new(blob.get(..size as usize)?).ok()?.root();
-    let (reader, nodes) = (
-        Reader { ram },
-        root.children().take(MAX_NODES + 1).collect::<Vec<_>>(),
-    );
+    let reader = Reader { ram };
+    // Finding a property is slow, so each node is asked only once what it is.
+    let with_names = |node| (node, FdtNode::property(&node, "compatible"));
+    let nodes: Vec<_> = root
+        .children()
+        .take(MAX_NODES + 1)
+        .map(with_names)
+        .collect();
     require(nodes.len() <= MAX_NODES)?;
     require(cells(root, "#address-cells")? == [2] && cells(root, "#size-cells")? == [2])?;
 
-    let cpus = root
-        .child("cpus")?
+    let (cpus, _) = nodes
+        .iter()
+        .find(|(node, _)| node.name_without_address() == "cpus")?;
+    let cpus = cpus
         .children()
         .filter(|node| node.name().starts_with("cpu@"))
         .count();
     require((1..=MAX_CPUS).contains(&cpus))?;
-    let find = |name| nodes.iter().copied().find(|&node| is(node, name));
+    let find = |name| Some(nodes.iter().find(|(_, names)| lists(names, name))?.0);
     let gic = reader.gic(find("arm,gic-v3").or_else(|| find("arm,cortex-a15-gic"))?)?;
     let pci = match find("pci-host-ecam-generic") {
         Some(node) => Some(reader.pci(node)?),
         None => None,
     };
     let mut simple = Vec::new();
-    for &node in &nodes {
+    for &(node, ref names) in &nodes {
         if let Some(kind) = Kind::ALL
             .into_iter()
-            .find(|kind| is(node, kind.compatible()))
+            .find(|kind| lists(names, kind.compatible()))
         {
             let span = reader.register(node, if kind == Kind::Virtio { VIRTIO } else { PAGE })?;
             simple.push((kind, span, interrupt(&cells(node, "interrupts")?)?));
@@ -242,14 +253,16 @@ fn wide(high: u32, low: u32) -> u64 {
     u64::from(high) << 32 | u64::from(low)
 }
 
-fn is(node: FdtNode, compatible: &str) -> bool {
-    let names = node.property("compatible");
-    names.is_some_and(|names| {
-        names
-            .value()
-            .split(|&b| b == 0)
-            .any(|n| n == compatible.as_bytes())
+/// Whether a node's `compatible` property has the `wanted` string.
+fn lists(compatible: &Option<FdtProperty>, wanted: &str) -> bool {
+    compatible.as_ref().is_some_and(|names| {
+        let mut names = names.value().split(|&byte| byte == 0);
+        names.any(|name| name == wanted.as_bytes())
     })
+}
+
+fn is(node: FdtNode, wanted: &str) -> bool {
+    lists(&node.property("compatible"), wanted)
 }
 
 fn cells(node: FdtNode, name: &str) -> Option<Vec<u32>> {

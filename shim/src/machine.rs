@@ -76,6 +76,19 @@ pub fn clean(span: Span) {
     }
 }
 
+/// Zeroes whole `pages`, in DRAM too. QEMU's tree has a megabyte of them.
+pub fn scrub(pages: &mut [u8]) {
+    let span = pages.as_mut_ptr_range();
+    let span = span.start.expose_provenance() as u64..span.end.expose_provenance() as u64;
+    assert!((span.start | span.end).is_multiple_of(PAGE as u64));
+    let block = 4 << (read!("dczid_el0") & 0xf);
+    for address in span.clone().step_by(block) {
+        // SAFETY: the block divides a page, so it lies in `pages`.
+        unsafe { asm!("dc zva, {}", in(reg) address, options(nostack)) };
+    }
+    clean(span);
+}
+
 /// Starts Linux as its boot protocol asks, or a paravisor that hands the same state on to it.
 ///
 /// It first wipes the shim's `stack` and the registers. They have held secrets, and Linux takes the

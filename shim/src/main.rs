@@ -92,8 +92,7 @@ fn boot(image: u64, hosts_tree: Span) -> Result<Infallible, Refusal> {
     let ram: Vec<Span> = machine::ram().collect();
     let mut devices = devices::read(blob, &ram).ok_or(Refusal::DeviceTree)?;
     // Linux takes these pages for free RAM, and none of it may hold what the host chose.
-    blob.fill(0);
-    machine::clean(hosts_tree);
+    machine::scrub(blob);
 
     let command_line = until_nul(&first[COMMAND_LINE]);
     let paravisor = paravisor_in(placed(&layout.shim));
@@ -106,6 +105,9 @@ fn boot(image: u64, hosts_tree: Span) -> Result<Infallible, Refusal> {
     let peers = manifest.has_peers.then(|| Peers::of_image(first));
     let peers = peers.unwrap_or_default();
     let services = peers.iter().take_while(|peer| peer.role == Peer::SERVICE);
+    if peers.iter().any(|peer| peer.role == Peer::CLIENT) {
+        devices.keep_only_uarts();
+    }
 
     let mut plan = None;
     if let Some(code) = paravisor {

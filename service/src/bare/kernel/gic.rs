@@ -16,7 +16,7 @@ use super::tree::Machine;
 use super::{rcore, time};
 use crate::config::GRANTED_BYTES;
 
-pub const TICK_MICROSECONDS: u64 = 100_000;
+const TICK_MICROSECONDS: u64 = 100_000;
 
 const TIMER: u64 = 27;
 const LPI: u64 = 8192;

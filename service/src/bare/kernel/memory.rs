@@ -81,6 +81,11 @@ impl Buffer {
         unsafe { crate::bare::copy::copy(self.address, other.address, bytes) }
     }
 
+    pub fn is_zero(self) -> bool {
+        let words = (0..self.bytes / size_of::<u128>()).map(|index| self.get::<u128>(index));
+        words.fold(0, |all, word| all | word) == 0
+    }
+
     pub fn zero(self) {
         for index in 0..self.bytes / size_of::<u128>() {
             self.set(index, 0_u128);

@@ -231,10 +231,11 @@ fn read_label(disk: &mut Controller, page: Buffer) -> (Label, Label) {
     let words: [u64; PAGE / 8] = core::array::from_fn(|index| page.get(index));
     let stored: Label = zerocopy::transmute!(words);
     // Some file systems and RAID formats leave the first page alone.
-    let is_blank = (0..FIRST_RANGE / PAGE as u64).all(|number| {
-        read(number);
-        (0..PAGE / 16).all(|index| page.get::<u128>(index) == 0)
-    });
+    let is_blank = page.is_zero()
+        && (1..FIRST_RANGE / PAGE as u64).all(|number| {
+            read(number);
+            page.is_zero()
+        });
     let label = if is_blank {
         Label::new(rcore::random())
     } else {
