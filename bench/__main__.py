@@ -47,6 +47,8 @@ def _turns(groups: list[Group], round_number: int) -> Iterator[tuple[Group, Setu
 
 def _measure(chosen: settings.Settings, site: Site) -> Results:
     about = {**site.about, "size": SIZES[chosen.size], "rounds": str(chosen.rounds)}
+    # Each round falls on either side of the true median with even odds.
+    about["confidence that a range holds the median"] = f"{1 - 2 ** (1 - chosen.rounds):.0%}"
     groups = [group for group in chosen.groups if group.gib <= site.gib]
     if skipped := [job.name for g in chosen.groups if g not in groups for job in g.jobs]:
         about["skipped, for want of memory"] = ", ".join(skipped)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from bench.guest import Guest
 from bench.plan import KRUSTVM, NVHE, STOCK, STOCK_NVHE, Group, Machine
-from bench.system import System
+from bench.system import System, give_to_vfio, place_threads
 from bench.workloads import FIO, TARGET
 
 _FUNCTION = "0000:01:00.0"
@@ -16,26 +16,25 @@ _DISK = "/dev/nvme0n1"
 
 @contextmanager
 def _entered(machine: Machine) -> Iterator[System]:
-    machine.run(f"""
-        cd /sys/bus/pci/devices/{_FUNCTION}
-        until [ -e {_DISK} ]; do sleep 1; done
-        echo vfio-pci >driver_override
-        echo {_FUNCTION} >driver/unbind
-        echo {_FUNCTION} >/sys/bus/pci/drivers_probe
-    """)
+    machine.run(f"until [ -e {_DISK} ]; do sleep 1; done")
+    give_to_vfio(machine, _FUNCTION)
     with Guest(machine, ["-device", f"vfio-pci,host={_FUNCTION}"], has_nvme=True) as guest:
         guest.boot()
         guest.run(f"until [ -e {_DISK} ]; do sleep 1; done")
         # With more, how many requests share an interrupt is luck.
         system = System(machine, guest, _DISK, depth=1)
         system.prepare()
+        place_threads(machine)
         yield system
 
 
 ASSIGNED = Group(
     "assigned",
     (NVHE, KRUSTVM, STOCK_NVHE, STOCK),
-    tuple(replace(job, name=job.name.replace("fio", "nvme"), stock_target=TARGET) for job in FIO),
+    tuple(
+        replace(job, name=job.name.replace("fio", "nvme"), target=TARGET, stock_target=TARGET)
+        for job in FIO
+    ),
     _entered,
     cpus=4,
     nvme=True,

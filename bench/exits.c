@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * exits [--pkvm] KIND MIB [fp|huge|scattered|paused]
+ * exits [--pkvm] KIND MIB [fp|huge|scattered|paused|waking]
  *
  * A VMM whose guest repeats one operation. For each count on stdin the guest
  * does that many, and then "done" is printed. With fp, it uses an FP register
  * between them. With huge, its RAM is huge pages. With scattered, no two of
  * its pages follow each other in the host. With paused, its clock has been
- * stopped once. With --pkvm, it is one of pKVM's protected VMs.
+ * stopped once. With waking, a process sleeps until each doorbell. With --pkvm,
+ * it is one of pKVM's protected VMs.
  *
  * The guest is a copy of this program, at the same addresses, with its MMU off.
  */
@@ -15,13 +16,17 @@
 #include <fcntl.h>
 #include <linux/const.h>
 #include <linux/kvm.h>
+#include <sched.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #define PAGE_BYTES	4096UL
@@ -35,6 +40,7 @@
 #define DEVICE		(GICD + 2 * MIB)
 #define NEXT_COUNT	(DEVICE + 4)
 #define FAILED		(DEVICE + 8)
+#define DOORBELL	(DEVICE + 12)
 
 #define GICD_IIDR	0x8
 #define GICD_IGROUPR	0x80
@@ -126,6 +132,11 @@ static void kernel(void)
 static void user(void)
 {
 	read32(DEVICE);
+}
+
+static void doorbell(void)
+{
+	write32(DOORBELL, 0);
 }
 
 static void touch(void)
@@ -289,7 +300,7 @@ static const struct kind {
 	void (*operation)(void);
 } kinds[] = {
 	{ "call", call }, { "spectre", spectre }, { "kernel", kernel }, { "user", user },
-	{ "touch", touch }, { "ipi", ipi }, { "timer", timer },
+	{ "touch", touch }, { "ipi", ipi }, { "timer", timer }, { "doorbell", doorbell },
 	{ "grant-4k", grant_4k }, { "grant-2m", grant_2m }, { "grant-16m", grant_16m },
 	{ "grant-4k-read-only", grant_4k_read_only }, { "grant-batch", grant_batch },
 	{ "grant-mem-4k", grant_mem_4k },
@@ -372,6 +383,32 @@ static void add_gic(int vm)
 	set_attribute(gic.fd, KVM_DEV_ARM_VGIC_GRP_CTRL, KVM_DEV_ARM_VGIC_CTRL_INIT, NULL);
 }
 
+/* It has each doorbell before the guest goes on, as it would on a CPU of its own. */
+static void start_back_end(int event)
+{
+	const struct sched_param urgent = { 1 };
+	int child = must(fork(), "fork");
+	eventfd_t rings;
+
+	if (child) {
+		must(sched_setscheduler(child, SCHED_FIFO, &urgent), "sched_setscheduler");
+		return;
+	}
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	for (;;)
+		must(eventfd_read(event, &rings), "the doorbell");
+}
+
+static void add_doorbell(int vm, bool has_back_end)
+{
+	int event = must(eventfd(0, 0), "eventfd");
+	struct kvm_ioeventfd doorbell = { .addr = DOORBELL, .len = 4, .fd = event };
+
+	must(ioctl(vm, KVM_IOEVENTFD, &doorbell), "KVM_IOEVENTFD");
+	if (has_back_end)
+		start_back_end(event);
+}
+
 static const struct kind *find(const char *name)
 {
 	for (size_t i = 0; i < sizeof(kinds) / sizeof(*kinds); i++)
@@ -416,12 +453,14 @@ int main(int argc, char **argv)
 	argc -= pkvm;
 	argv += pkvm;
 	if (argc < 3)
-		errx(2, "usage: exits [--pkvm] KIND MIB [fp|huge|scattered|paused]");
+		errx(2, "usage: exits [--pkvm] KIND MIB [fp|huge|scattered|paused|waking]");
 	option = argc > 3 ? argv[3] : "";
 	operation = find(argv[1])->operation;
 	with_fp = !strcmp(option, "fp");
 	vcpu = add_vcpu(vm);
 	add_gic(vm);
+	if (operation == doorbell)
+		add_doorbell(vm, !strcmp(option, "waking"));
 	load(vm, SPARE_RAM + strtoul(argv[2], NULL, 0) * MIB, option);
 	run = map(ioctl(kvm, KVM_GET_VCPU_MMAP_SIZE, 0), MAP_SHARED, vcpu);
 	run_until_idle(vcpu, run);

@@ -19,7 +19,7 @@ from bench.plan import (
     Job,
     Machine,
 )
-from bench.session import Session
+from bench.session import Session, end_wholly
 from tools.common import Error
 from tools.images import busybox
 from tools.lab import debian
@@ -31,6 +31,10 @@ SHELL = Path(__file__).with_name("guest-shell.sh")
 _STATUS = "status: "
 # A protected guest has neither, and they would cost mainline's guest at each reschedule.
 _CPU = "host,pmu=off,kvm-steal-time=off"
+_DISKS_THROUGH_DMA_API = (
+    *("-global", "virtio-blk-pci.disable-legacy=on"),
+    *("-global", "virtio-blk-device.iommu_platform=on"),
+)
 STOCK_DRIVERS = ("virtio_pci", "virtio_blk", "virtio_net", "crc32c_generic", "ext4")
 
 
@@ -54,11 +58,14 @@ class Guest(Session):
         """A `kind` takes the place of the setup's, and a signed `image` that of its kernel."""
         stem = f"{FOLDER}/{'stock-' if machine.setup.stock else ''}"
         files = f"{stem}{'nvme-' if has_nvme and machine.setup.stock else ''}initrd"
-        parts = ["-kernel", f"{stem}Image", "-initrd", files, "-append", LINE]
+        line = f"swiotlb=force {LINE}" if machine.setup.bounces else LINE
+        parts = ["-kernel", f"{stem}Image", "-initrd", files, "-append", line]
+        if machine.setup.bounces:
+            devices = [*devices, *_DISKS_THROUGH_DMA_API]
         command = [
             *("qemu-system-aarch64", "-M", "virt,gic-version=host", "-accel", "kvm"),
             *("-cpu", _CPU, "-smp", str(CPUS), "-m", f"{gib}G", "-nodefaults"),
-            *("-display", "none", "-serial", "stdio", *devices),
+            *("-name", "debug-threads=on", "-display", "none", "-serial", "stdio", *devices),
             *(["-kernel", f"{FOLDER}/{image}"] if image else parts),
             "-no-reboot",
         ]
@@ -79,14 +86,18 @@ class Guest(Session):
 
 def _boot(machine: Machine, _: int, *, image: str | None = None) -> Cost:
     with Guest(machine, image=image) as guest:
-        return machine.measure(guest.boot)
+        cost = machine.measure(guest.boot)
+        end_wholly(machine, guest)
+    return cost
 
 
-def _teardown(machine: Machine, size: int) -> Cost:
+def _teardown(machine: Machine, size: int, *, is_whole: bool = False) -> Cost:
     with Guest(machine) as guest:
         guest.boot()
         guest.run(f"dd if=/dev/zero of=/tmp/fill bs=1M count={(16, 400, 400)[size]}")
-        return machine.measure(guest.end)
+        cost = machine.measure(partial(end_wholly, machine, guest) if is_whole else guest.end)
+        end_wholly(machine, guest)
+    return cost
 
 
 LIFE = Group(
@@ -94,7 +105,8 @@ LIFE = Group(
     (NVHE, PROTECTED, KRUSTVM, STOCK_NVHE, STOCK),
     (
         Job("boot", "boot to the prompt", _boot, 1.05, stock_target=1.10),
-        Job("teardown", "killed guest", _teardown),
+        Job("teardown", "killed guest", _teardown, 1.5, stock_target=1.5),
+        Job("teardown-whole", "killed guest", partial(_teardown, is_whole=True)),
     ),
 )
 

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
-from bench import disk, files, guest, service_images, symbols
+from bench import disk, files, guest, pace, service_images, symbols
 from bench.plan import FOLDER, Cost, Group, Network, Setup
 from bench.probe import Probe
 from bench.workloads import PORTS
@@ -34,20 +34,25 @@ def _rcore(host: Host) -> range:
     return range(start, start + (int(area[2]) << 20))
 
 
-class _Machine:
-    disk = "/dev/vda"
-
-    def __init__(self, host: Host, probe: Probe, setup: Setup, network: Network) -> None:
+class HostShell:
+    def __init__(self, host: Host) -> None:
         self._host = host
-        self._probe = probe
-        self.setup = setup
-        self.network = network
 
     def run(self, script: str) -> str:
         status, printed = self._host.run(f"set -e\n{script}")
         if status:
             raise Error(f"{script.strip()}\nfailed with status {status}: {printed}")
         return printed
+
+
+class _Machine(HostShell):
+    disk = "/dev/vda"
+
+    def __init__(self, host: Host, probe: Probe, setup: Setup, network: Network) -> None:
+        super().__init__(host)
+        self._probe = probe
+        self.setup = setup
+        self.network = network
 
     def measure(self, work: Callable[[], object]) -> Cost:
         blocks = self._probe.blocks()
@@ -127,7 +132,7 @@ class Lab:
                 files={f"{FOLDER}/{name}": content for name, content in contents.items()},
                 timeout=_SECONDS,
             )
-            with Host(options) as host:
+            with Host(options) as host, pace.outside_first(host):
                 if options.cpus == 1:
                     probe.watch(_rcore(host))
                 machine = _Machine(host, probe, setup, network)

@@ -19,7 +19,7 @@ from bench.plan import (
     Machine,
     UnavailableError,
 )
-from bench.session import Session
+from bench.session import Session, end_wholly
 
 _PAGES_IN_MIB = 256
 _EXITS = (500, 4000, 2_000_000)
@@ -49,14 +49,16 @@ def _repeat(kind: str, counts: tuple[int, ...], machine: Machine, size: int, how
         vmm.start()
         vmm.ask("1", "done")
         overhead = machine.measure(lambda: vmm.ask("0", "done"))
-        return machine.measure(lambda: vmm.ask(str(count), "done")).less(overhead).per(count)
+        cost = machine.measure(lambda: vmm.ask(str(count), "done"))
+        end_wholly(machine, vmm)
+    return cost.less(overhead).per(count)
 
 
 def _reclaim(machine: Machine, size: int) -> Cost:
     with _vmm(machine, "touch", _PAGES[size] // _PAGES_IN_MIB, "huge") as vmm:
         vmm.start()
         vmm.ask(str(_PAGES[size]), "done")
-        return machine.measure(vmm.end).per(_PAGES[size])
+        return machine.measure(partial(end_wholly, machine, vmm)).per(_PAGES[size])
 
 
 def _among(vms: int, machine: Machine, size: int) -> Cost:
@@ -68,7 +70,7 @@ def _among(vms: int, machine: Machine, size: int) -> Cost:
         return _repeat("kernel", _EXITS, machine, size)
 
 
-def _exit(name: str, kind: str, unit: str, target: float | None, how: str = "") -> Job[Machine]:
+def _exit(name: str, kind: str, unit: str, target: float, how: str = "") -> Job[Machine]:
     counts = _PAGES if kind == "touch" else _EXITS
     return Job(name, unit, partial(_repeat, kind, counts, how=how), target)
 
@@ -88,20 +90,22 @@ MICRO = Group(
     "micro",
     (NVHE, PROTECTED, PKVM, KRUSTVM, ORDINARY),
     (
-        _exit("call", "call", "SMCCC_VERSION", 0.15),
+        _exit("call", "call", "SMCCC_VERSION", 0.10),
         Job("spectre", "work-around call", partial(_repeat, "spectre", _SPECTRE_CALLS), 1.00),
-        _exit("mmio-kernel", "kernel", "read", 1.00),
-        _exit("mmio-kernel-fp", "kernel", "read", 1.00, "fp"),
-        _exit("mmio-user", "user", "read", 1.00),
+        _exit("doorbell", "doorbell", "store", 0.5),
+        _exit("doorbell-waking", "doorbell", "store", 0.5, "waking"),
+        _exit("mmio-kernel", "kernel", "read", 0.7),
+        _exit("mmio-kernel-fp", "kernel", "read", 0.7, "fp"),
+        _exit("mmio-user", "user", "read", 0.6),
         # pKVM cannot stop a protected guest's clock.
         replace(
-            _exit("mmio-user-paused", "user", "read", 1.00, "paused"),
+            _exit("mmio-user-paused", "user", "read", 0.6, "paused"),
             setups=(NVHE, PROTECTED, KRUSTVM, ORDINARY),
         ),
-        _exit("ipi", "ipi", "interrupt", 1.00),
-        _exit("timer", "timer", "interrupt", 1.00),
-        _exit("touch", "touch", "4 KiB", 0.75),
-        _exit("touch-huge", "touch", "4 KiB", None, "huge"),
+        _exit("ipi", "ipi", "interrupt", 0.5),
+        _exit("timer", "timer", "interrupt", 0.6),
+        _exit("touch", "touch", "4 KiB", 0.5),
+        _exit("touch-huge", "touch", "4 KiB", 1.00, "huge"),
         Job("reclaim-huge", "4 KiB", _reclaim),
         _grant("4k", (100, 2000, 500_000)),
         _grant("4k-read-only", (100, 2000, 500_000)),

@@ -20,6 +20,7 @@ class Setup:
     kind: str | None = None  # of its VMs, under Rcore
     bare: bool = False  # the work runs in the host
     stock: bool = False  # the guest runs Debian's kernel, which knows nothing of KrustVM
+    bounces: bool = False  # it copies each buffer through swiotlb, as confidential guests do
 
     @property
     def launcher(self) -> str:
@@ -37,6 +38,8 @@ KRUSTVM = Setup("krustvm", "krustvm", "protected")
 ORDINARY = Setup("ordinary", "krustvm", "ordinary")
 STOCK_NVHE = Setup("stock-nvhe", "nvhe", stock=True)
 STOCK = Setup("stock", "krustvm", "protected", stock=True)
+BOUNCING = Setup("nvhe-bouncing", "nvhe", bounces=True)
+STOCK_BOUNCING = Setup("stock-bouncing", "nvhe", stock=True, bounces=True)
 
 
 def _difference(left: Mapping[str, float], right: Mapping[str, float]) -> dict[str, float]:

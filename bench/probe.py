@@ -47,11 +47,15 @@ class Probe:
         os.pwrite(self._file, _WORD.pack(0), 2 * _WORD.size)
         return longest
 
-    def blocks(self) -> Counter[int]:
+    def count_blocks(self) -> int:
+        """How many blocks of code the emulator has translated so far."""
+        return self._header()[-1]
+
+    def blocks(self, first: int = 0) -> Counter[int]:
         """The instructions run so far, by their block's address. Only a profile has them all."""
         found: Counter[int] = Counter()
-        size = self._header()[-1] * _BLOCK.size
-        for address, runs, length, _ in _BLOCK.iter_unpack(os.pread(self._file, size, _BLOCKS)):
+        size, start = (self.count_blocks() - first) * _BLOCK.size, _BLOCKS + first * _BLOCK.size
+        for address, runs, length, _ in _BLOCK.iter_unpack(os.pread(self._file, size, start)):
             found[address] += runs * length
         return found
 

@@ -9,12 +9,14 @@ from bench import workloads
 from bench.plan import (
     BARE,
     BARE_KRUSTVM,
+    BOUNCING,
     KRUSTVM,
     NVHE,
     ORDINARY,
     PKVM,
     PROTECTED,
     STOCK,
+    STOCK_BOUNCING,
     STOCK_NVHE,
     Group,
     Job,
@@ -101,6 +103,17 @@ def _stock_guests(results: Results, job: Job[Any]) -> _Row:
     }
 
 
+def _beside_bouncing(results: Results, job: Job[Any]) -> _Row:
+    driver = results.ratio((job.name, KRUSTVM), (job.name, BOUNCING))
+    stock = results.ratio((job.name, STOCK), (job.name, STOCK_BOUNCING))
+    return _name(job) | {
+        "swiotlb": _number(results.figure(job.name, BOUNCING)),
+        "Ratio": _ratio(driver),
+        "swiotlb, Debian's kernel": _number(results.figure(job.name, STOCK_BOUNCING)),
+        "Ratio, Debian's kernel": _ratio(stock),
+    }
+
+
 def _peers(results: Results, job: Job[Any]) -> _Row:
     ratio = results.ratio((job.name, KRUSTVM), (job.name, PKVM))
     return _name(job) | {
@@ -165,6 +178,7 @@ def markdown(results: Results, groups: Sequence[Group]) -> str:
     for title, row in (
         (f"Guests: {results.measure}, and ratios to mainline nVHE", _guests),
         (f"Guests of Debian's own kernel: {results.measure}", _stock_guests),
+        (f"Beside mainline guests that bounce: {results.measure}", _beside_bouncing),
         (f"Protected VMs of pKVM and of KrustVM: {results.measure}", _peers),
         (f"The bare host: {results.measure}, and ratios to it", _hosts),
         ("RAM that a guest loses to its metadata, in percent", _annex),

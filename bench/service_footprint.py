@@ -11,9 +11,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from bench import service_images
+from bench import pace, service_images
+from bench.lab import HostShell
 from bench.probe import Probe
-from tools.common import CROSS_COMPILE, Error
+from bench.system import give_to_vfio
+from tools.common import CROSS_COMPILE
 from tools.common.process import output
 from tools.crates import service
 from tools.lab import Host, Options
@@ -33,16 +35,12 @@ _LINUX = (
 _CLIENT = f"{_QEMU} -m 256M -kernel client.img -serial file:console >/dev/null 2>&1 & sleep 6"
 
 
-def _run(host: Host, script: str) -> None:
-    status, printed = host.run(f"set -e\n{script}")
-    if status:
-        raise Error(f"{script} failed: {printed}")
-
-
-def _instructions(probe: Probe, work: Callable[[], None], places: Sequence[range]) -> int:
-    before = probe.blocks()
+def _instructions(
+    probe: Probe, first_block: int, work: Callable[[], object], places: Sequence[range]
+) -> int:
+    before = probe.blocks(first_block)
     work()
-    blocks: Counter[int] = probe.blocks() - before
+    blocks: Counter[int] = probe.blocks(first_block) - before
     return sum(count for at, count in blocks.items() if any(at in place for place in places))
 
 
@@ -58,30 +56,26 @@ def _pause(host: Host) -> str:
     """All that the machine does for `krustvm service restart`, with a client linked."""
     before = host.qmp("query-replay")["icount"]
     script = "cut -d ' ' -f 1 /proc/uptime"
-    status, printed = host.run(
-        f"{script}; {'krustvm service restart disks && ' * _RESTARTS}{script}"
-    )
-    if status:
-        raise Error(f"a restart failed: {printed}")
+    restarts = "krustvm service restart disks; " * _RESTARTS
+    printed = HostShell(host).run(f"{script}; {restarts}{script}")
     instructions = (host.qmp("query-replay")["icount"] - before) / _RESTARTS
     start, end = map(float, printed.split())
     return f"{(end - start) / _RESTARTS * 1000:.0f} ms, and {instructions:,.0f} instructions"
 
 
 def _measure(host: Host, probe: Probe) -> dict[str, int]:
+    shell = HostShell(host)
+    # What the host first ran with its MMU off, such as memset, keeps its address in low RAM.
+    first_block = probe.count_blocks()
+
     def count(script: str, places: Sequence[range] = (_LOW_RAM,)) -> int:
-        return _instructions(probe, partial(_run, host, script), places)
+        return _instructions(probe, first_block, partial(shell.run, script), places)
 
     for function in (service_images.DISK, service_images.CARD):
-        folder = f"/sys/bus/pci/devices/{function}"
-        _run(
-            host,
-            f"echo vfio-pci >{folder}/driver_override; echo {function} >{folder}/driver/unbind",
-        )
-        _run(host, f"echo {function} >/sys/bus/pci/drivers_probe")
+        give_to_vfio(shell, function)
     counts = {"linux": count(_LINUX, (_LOW_RAM, _SMALLEST_LINUX))}
     counts["encrypted.img"] = count("krustvm service start encrypted.img")
-    _run(host, "krustvm service stop disks")
+    shell.run("krustvm service stop disks")
     for image in ("net.img", "plain.img"):
         counts[image] = count(f"krustvm service start {image}")
     counts["fork"] = count(_CLIENT, _fork())
@@ -103,7 +97,7 @@ def main() -> None:
             qemu=[*probe.arguments(), *network, *service_images.hardware()],
             files={f"/lab/{name}": file for name, file in images.items()},
         )
-        with Host(options) as host:
+        with Host(options) as host, pace.outside_first(host):
             counts, pause = _measure(host, probe), _pause(host)
     linux_bytes = images["linux"].stat().st_size
     for name in ("linux", "net.img", "plain.img", "encrypted.img"):

@@ -17,14 +17,9 @@ _PCI_DISK = "/dev/$(ls /sys/bus/pci/devices/*:{slot:02x}.0/virtio*/block)"
 _PROGRAMS_SLOT, _DATA_SLOT = 8, 9
 
 
-def start(machine: Machine, image: str, function: str) -> None:
-    machine.run(f"""
-        cd /sys/bus/pci/devices/{function}
-        echo vfio-pci >driver_override
-        [ ! -e driver ] || echo {function} >driver/unbind
-        echo {function} >/sys/bus/pci/drivers_probe
-        krustvm service start {FOLDER}/{image}.img
-    """)
+def _start(machine: Machine, image: str, function: str) -> None:
+    system.give_to_vfio(machine, function)
+    machine.run(f"krustvm service start {FOLDER}/{image}.img")
 
 
 @contextmanager
@@ -33,8 +28,8 @@ def _entered(disk_image: str, machine: Machine) -> Iterator[System]:
     devices = system.disk_device(machine.disk, _PROGRAMS_SLOT)
     has_services = machine.setup == STOCK
     if has_services:
-        start(machine, disk_image, service_images.DISK)
-        start(machine, "net", service_images.CARD)
+        _start(machine, disk_image, service_images.DISK)
+        _start(machine, "net", service_images.CARD)
     else:
         devices += [*system.disk_device("/dev/nvme0n1", _DATA_SLOT), *system.NETWORK_DEVICE]
     with Guest(machine, devices, image="client.img" if has_services else None) as guest:

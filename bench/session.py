@@ -5,7 +5,7 @@ import itertools
 import shlex
 from typing import Self
 
-from bench.plan import Shell
+from bench.plan import Machine, Shell
 from tools.common import Error
 
 _numbers = itertools.count(1)
@@ -57,3 +57,10 @@ class Session:
             [ ! -e pid ] || {{ read -r pid <pid; kill -9 "$pid"; }}
             while read -r _ <&4; do :; done
         """)
+
+
+def end_wholly(machine: Machine, vmm: Session) -> None:
+    """Ends a VMM, and waits until the host has its guest's memory back."""
+    vmm.end()
+    if machine.setup.kind:
+        machine.run("read -r _ </sys/kernel/krustvm/pool_free_bytes")

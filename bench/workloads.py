@@ -3,17 +3,20 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
 from bench import clients, disk, system
 from bench.plan import (
     BARE,
     BARE_KRUSTVM,
+    BOUNCING,
     KRUSTVM,
     NVHE,
     PROTECTED,
     SIZES,
     STOCK,
+    STOCK_BOUNCING,
     STOCK_NVHE,
     Cost,
     Group,
@@ -59,7 +62,7 @@ def _kernbench(where: System, size: int) -> Cost:
 
 
 def _hackbench(where: System, size: int) -> Cost:
-    groups, loops = ((1, 2), (2, 25), (50, 50))[size]
+    groups, loops = ((1, 2), (2, 75), (50, 50))[size]
     where.run("hackbench -g 1 -f 1 -l 1")
     cost = where.machine.measure(lambda: where.run(f"hackbench -g {groups} -l {loops}"))
     # In a group, each of 20 senders writes to each of 20 receivers.
@@ -68,7 +71,7 @@ def _hackbench(where: System, size: int) -> Cost:
 
 def _netperf(test: str, unit: int, counts: tuple[int, ...], where: System, size: int) -> Cost:
     data = where.machine.network.ports["netperf-data"]
-    with _server(where, "netperf", "netserver -4 -D -N -p {port}") as server:
+    with _server(where.on_one_cpu(), "netperf", "netserver -4 -D -N -p {port}") as server:
 
         def work(units: int) -> None:
             clients.netperf(*server, data, test, units * unit)
@@ -79,21 +82,21 @@ def _netperf(test: str, unit: int, counts: tuple[int, ...], where: System, size:
 def _apache(where: System, size: int) -> Cost:
     command = "apache2 -DFOREGROUND -f /etc/apache.conf -c 'Listen {port}'"
     with _server(where, "apache", command) as server:
-        requests = (100, 300, 100_000)[size]
+        requests = (100, 800, 100_000)[size]
         return _per_unit(where, partial(clients.apache_bench, *server), 100, requests)
 
 
 def _memcached(where: System, size: int) -> Cost:
     least = clients.MEMCACHED_CONNECTIONS
     with _server(where, "memcached", "memcached -u nobody -p {port}") as server:
-        requests = least * (1, 25, 10_000)[size]
+        requests = least * (1, 60, 10_000)[size]
         return _per_unit(where, partial(clients.memcached, *server), least, requests)
 
 
 def _redis(where: System, size: int) -> Cost:
     records, operations = ((20, 50), (100, 1000), (1000, 200_000))[size]
     command = "redis-server --port {port} --protected-mode no --save ''"
-    with _server(where, "redis", f"chroot --userspec=nobody / {command}") as server:
+    with _server(where.on_one_cpu(), "redis", f"chroot --userspec=nobody / {command}") as server:
         clients.ycsb(*server, "-load", records, records)
         cost = where.machine.measure(lambda: clients.ycsb(*server, "-t", records, operations))
         return cost.per(operations)
@@ -114,7 +117,7 @@ def _fio(pattern: str, kib: int, counts: tuple[int, ...], where: System, size: i
         )
         start = f"(set +e; {fio} >log 2>&1; echo $? >said) </dev/null >/dev/null 2>&1 &"
         hear = 'read word <said; [ "$word" = {} ] || {{ cat log; exit 1; }}'.format
-        where.run(f"cd /tmp; rm -f said go; mkfifo said go; {start} {hear('ready')}")
+        where.on_one_cpu().run(f"cd /tmp; rm -f said go; mkfifo said go; {start} {hear('ready')}")
         spent = where.machine.measure(lambda: where.run(f"cd /tmp; echo >go; {hear('done')}"))
         where.run(f"cd /tmp; echo >go; {hear(0)}")
         return spent
@@ -122,44 +125,48 @@ def _fio(pattern: str, kib: int, counts: tuple[int, ...], where: System, size: i
     where.run("echo 4 >/proc/sys/vm/nr_hugepages")
     least = 64
     count = counts[size]
+    cost(least)
     overhead = cost(least)
     spent = cost(least + count).less(overhead).per(count)
     where.run("echo 0 >/proc/sys/vm/nr_hugepages")
     return spent
 
 
-_STREAM_MIB = (1, 16, 1024)
+_STREAM_MIB = (1, 48, 1024)
 _ROUND_TRIPS = (50, 1000, 100_000)
 _SMALL = (500, 4000, 200_000)
-_LARGE = (100, 800, 20_000)
+_LARGE = (100, 4000, 20_000)
 
-_io_job = partial(Job[System], target=TARGET, stock_target=1.20)
+_job = partial(Job[System], target=TARGET, stock_target=1.05)
+_large_job = partial(Job[System], target=1.25, stock_target=1.25)
 
 FIO = (
-    _io_job("fio-read-4k", "request", partial(_fio, "randread", 4, _SMALL)),
-    _io_job("fio-write-4k", "request", partial(_fio, "randwrite", 4, _SMALL)),
-    Job("fio-read-128k", "request", partial(_fio, "read", 128, _LARGE), TARGET),
-    Job("fio-write-128k", "request", partial(_fio, "write", 128, _LARGE), TARGET),
+    _job("fio-read-4k", "request", partial(_fio, "randread", 4, _SMALL)),
+    _job("fio-write-4k", "request", partial(_fio, "randwrite", 4, _SMALL)),
+    _large_job("fio-read-128k", "request", partial(_fio, "read", 128, _LARGE)),
+    _large_job("fio-write-128k", "request", partial(_fio, "write", 128, _LARGE)),
 )
 
 NETPERF = (
-    _io_job("netperf-stream", "MiB", partial(_netperf, "TCP_STREAM", _MIB, _STREAM_MIB)),
-    _io_job("netperf-maerts", "MiB", partial(_netperf, "TCP_MAERTS", _MIB, _STREAM_MIB)),
-    _io_job("netperf-rr", "round trip", partial(_netperf, "TCP_RR", 1, _ROUND_TRIPS)),
+    _job("netperf-stream", "MiB", partial(_netperf, "TCP_STREAM", _MIB, _STREAM_MIB)),
+    _job("netperf-maerts", "MiB", partial(_netperf, "TCP_MAERTS", _MIB, _STREAM_MIB)),
+    _job("netperf-rr", "round trip", partial(_netperf, "TCP_RR", 1, _ROUND_TRIPS)),
 )
+
+_DISKLESS = (
+    _job("kernbench", "build", _kernbench),
+    _job("hackbench", "message", _hackbench),
+    *NETPERF,
+    _job("apache", "request", _apache),
+    _job("memcached", "request", _memcached, note=f"by {clients.MEMCACHED_CLIENT}"),
+    _job("redis", "operation", _redis),
+)
+_SETUPS = (BARE, BARE_KRUSTVM, NVHE, PROTECTED, KRUSTVM, STOCK_NVHE, STOCK)
 
 WORKLOADS = Group(
     "workloads",
-    (BARE, BARE_KRUSTVM, NVHE, PROTECTED, KRUSTVM, STOCK_NVHE, STOCK),
-    (
-        Job("kernbench", "build", _kernbench, TARGET, stock_target=TARGET),
-        Job("hackbench", "message", _hackbench, TARGET),
-        *NETPERF,
-        _io_job("apache", "request", _apache),
-        _io_job("memcached", "request", _memcached, note=f"by {clients.MEMCACHED_CLIENT}"),
-        _io_job("redis", "operation", _redis),
-        *FIO,
-    ),
+    (*_SETUPS, BOUNCING, STOCK_BOUNCING),
+    (*(replace(job, setups=_SETUPS) for job in _DISKLESS), *FIO),
     system.entered,
     cpus=4,
     disk=True,

@@ -4,7 +4,18 @@
 import pytest
 
 from bench import report, settings
-from bench.plan import BARE, BARE_KRUSTVM, KRUSTVM, NVHE, SIZES, STOCK, STOCK_NVHE, Cost
+from bench.plan import (
+    BARE,
+    BARE_KRUSTVM,
+    BOUNCING,
+    KRUSTVM,
+    NVHE,
+    SIZES,
+    STOCK,
+    STOCK_BOUNCING,
+    STOCK_NVHE,
+    Cost,
+)
 from bench.results import Results
 from tools.common import Error
 
@@ -22,7 +33,7 @@ def jobs(words):
     [
         ("call", ["call"]),
         (" timer,call\r\n", ["call", "timer"]),
-        ("life", ["boot", "teardown", "signed-boot"]),
+        ("life", ["boot", "teardown", "teardown-whole", "signed-boot"]),
         ("netperf", ["netperf-stream", "netperf-maerts", "netperf-rr"]),
         ("vms-100", ["vms-1", "vms-100"]),
     ],
@@ -57,7 +68,7 @@ def test_bad_variable_is_named(variables, message):
 def test_a_word_chooses_both_sides_of_the_stock_guest_and_drops_groups_without_it():
     groups = read(SETUPS="stock").groups
     assert {group.name: group.setups for group in groups} == {
-        "workloads": (STOCK_NVHE, STOCK),
+        "workloads": (STOCK_NVHE, STOCK, STOCK_BOUNCING),
         "life": (STOCK_NVHE, STOCK),
         "assigned": (STOCK_NVHE, STOCK),
         "services": (STOCK_NVHE, STOCK),
@@ -67,10 +78,19 @@ def test_a_word_chooses_both_sides_of_the_stock_guest_and_drops_groups_without_i
 
 def test_a_stock_guest_is_compared_with_the_same_guest_and_has_its_own_target():
     results = Results({}, "instructions")
-    for setup, count in {NVHE: 500, STOCK_NVHE: 1000, STOCK: 1150}.items():
+    for setup, count in {NVHE: 500, STOCK_NVHE: 1000, STOCK: 1040}.items():
         results.add("apache", setup, Cost({"instructions": count}))
     table = report.markdown(results, read(SELECT="apache").groups).split("Debian's own kernel")[1]
-    assert "| 1,000 | 1,150   | 1.150 | 1.2: met |" in table
+    assert "| 1,000 | 1,040   | 1.040 | 1.05: met |" in table
+
+
+def test_each_kind_of_guest_is_compared_with_its_own_kind_that_bounces():
+    results = Results({}, "instructions")
+    for setup, count in {BOUNCING: 500, KRUSTVM: 400, STOCK_BOUNCING: 1000, STOCK: 900}.items():
+        results.add("fio-read-128k", setup, Cost({"instructions": count}))
+    table = report.markdown(results, read(SELECT="fio").groups).split("that bounce")[1]
+    row = next(line for line in table.splitlines() if "fio-read-128k" in line)
+    assert [cell.strip() for cell in row.split("|")[2:-1]] == ["500", "0.800", "1,000", "0.900"]
 
 
 def test_board_runs_the_full_size_unless_told():

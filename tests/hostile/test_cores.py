@@ -7,13 +7,14 @@ A CPU that waits for one of Rcore's locks executes YIELD, and nothing else at EL
 import bisect
 import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import pytest
 
 from tests.harness.rigs import a64
 from tests.harness.rigs.dma import GRANT_MEM, REVOKE_MEM
-from tests.harness.rigs.host import MIB, PAGE, RAM_BASE
+from tests.harness.rigs.host import MIB, PAGE, RAM_BASE, sh
 from tests.harness.rigs.hostile import WITH_GICV3, Vmm, compromised_host, do, rcore_area
 from tests.hostile.trace import Stay, Trace
 from tools.lab import Host
@@ -42,12 +43,19 @@ class Machine(NamedTuple):
         return self.trace.take(self.rcore)
 
 
-@pytest.fixture(scope="module")
-def machine(kernel) -> Iterator[Machine]:
+@contextmanager
+def booted(kernel, **options) -> Iterator[Machine]:
     with tempfile.TemporaryFile() as scratch:
         trace = Trace(kernel, scratch)
-        with compromised_host(kernel, "krustvm", cpus=CPUS, qemu=trace.arguments()) as host:
+        options |= {"cpus": CPUS, "qemu": trace.arguments()}
+        with compromised_host(kernel, "krustvm", **options) as host:
             yield Machine(host, trace, rcore_area(host)[0])
+
+
+@pytest.fixture(scope="module")
+def machine(kernel) -> Iterator[Machine]:
+    with booted(kernel) as machine:
+        yield machine
 
 
 def busy_guest() -> list[int]:
@@ -97,17 +105,39 @@ def overtaken(stays: list[Stay], others: list[Stay]) -> int:
     return sum(holds_another(stay.span) for stay in stays)
 
 
-def test_sixteen_vms_grant_fault_and_exit_at_once_and_none_waits_for_a_lock(machine):
-    size = MIB + ROUNDS * STRIDE
+def race_of_vms(machine: Machine) -> list[Stay]:
     with Vmm(machine.host) as vmm:
-        vmm.ok([("create", vm, 1, size, WITH_GICV3) for vm in range(CPUS)])
-        stays = race(machine, vmm, [(vm, 0) for vm in range(CPUS)])
+        vmm.ok([("create", vm, 1, MIB + ROUNDS * STRIDE, WITH_GICV3) for vm in range(CPUS)])
+        return race(machine, vmm, [(vm, 0) for vm in range(CPUS)])
+
+
+def test_sixteen_vms_grant_fault_and_exit_at_once_and_none_waits_for_a_lock(machine):
+    stays = race_of_vms(machine)
     donations = [stay for stay in stays if stay.does("dc zva")]
     sharing = [stay for stay in stays if stay.does("dc civac") and not stay.does("dc zva")]
     assert len(donations) >= CPUS * ROUNDS and len(sharing) == 2 * CPUS * ROUNDS
     assert len({stay.cpu for stay in sharing}) == CPUS
     assert overtaken(donations, donations) and overtaken(sharing, sharing)
     assert sum(stay.count("yield") for stay in stays) == 0
+
+
+def is_grant(stay: Stay) -> bool:
+    """It cleans before it changes a table. A revocation and a donation clean afterwards."""
+    steps = [run.name for run in stay.runs if run.name in ("dc civac", "dsb ishst")]
+    return steps[:1] == ["dc civac"]
+
+
+def test_beside_an_smmu_only_what_must_empty_its_tlb_can_wait(kernel):
+    with booted(kernel, smmu=True) as machine:
+        assert "smmuv3" not in sh(machine.host, "cat /sys/kernel/krustvm/open_masters")
+        stays = race_of_vms(machine)
+    grants = [stay for stay in stays if is_grant(stay)]
+    takings = [stay for stay in stays if stay.does("dc civac") and not is_grant(stay)]
+    assert len(grants) == CPUS * ROUNDS and overtaken(grants, grants)
+    assert len(takings) >= 2 * CPUS * ROUNDS and overtaken(takings, takings)
+    waiting = [stay for stay in stays if stay.count("yield")]
+    assert all(stay in takings for stay in waiting)
+    print(f"{len(waiting)} of {len(takings)} donations and revocations waited")
 
 
 def test_vcpus_of_one_vm_do_wait_for_that_vms_lock(machine):

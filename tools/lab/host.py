@@ -187,7 +187,7 @@ class Host:
             stdout=self._stderr,
             stderr=self._stderr,
             pass_fds=[end.fileno() for end in sockets],
-            start_new_session=True,
+            process_group=0,
             preexec_fn=die_with_parent(),
         )
         self._resources.callback(self._emulator.wait)
