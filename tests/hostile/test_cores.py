@@ -5,6 +5,7 @@ A CPU that waits for one of Rcore's locks executes YIELD, and nothing else at EL
 """
 
 import bisect
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,7 +15,7 @@ import pytest
 
 from tests.harness.rigs import a64
 from tests.harness.rigs.dma import GRANT_MEM, REVOKE_MEM
-from tests.harness.rigs.host import MIB, PAGE, RAM_BASE, sh
+from tests.harness.rigs.host import MIB, PAGE, RAM_BASE
 from tests.harness.rigs.hostile import WITH_GICV3, Vmm, compromised_host, do, rcore_area
 from tests.hostile.trace import Stay, Trace
 from tools.lab import Host
@@ -129,7 +130,7 @@ def is_grant(stay: Stay) -> bool:
 
 def test_beside_an_smmu_only_what_must_empty_its_tlb_can_wait(kernel):
     with booted(kernel, smmu=True) as machine:
-        assert "smmuv3" not in sh(machine.host, "cat /sys/kernel/krustvm/open_masters")
+        assert re.search(r"SMMU 0 at \S+ is Rcore's", machine.host.log())
         stays = race_of_vms(machine)
     grants = [stay for stay in stays if is_grant(stay)]
     takings = [stay for stay in stays if stay.does("dc civac") and not is_grant(stay)]

@@ -12,7 +12,7 @@ DISTRIBUTOR, SGI_FRAME, BELL = 0x2000_0000, 0x2101_0000, 0x3100_0000
 GROUPS, ENABLE, DISABLE, PENDING, ACTIVE, PRIORITIES = 0x80, 0x100, 0x180, 0x200, 0x300, 0x400
 ICC_PMR, ICC_IGRPEN1, ICC_SGI1R = (3, 0, 4, 6, 0), (3, 0, 12, 12, 7), (3, 0, 12, 11, 5)
 ICC_IAR1, ICC_EOIR1 = (3, 0, 12, 12, 0), (3, 0, 12, 12, 1)
-CNTV_CTL, CNTV_CVAL = (3, 3, 14, 3, 1), (3, 3, 14, 3, 2)
+CNTV_TVAL, CNTV_CTL, CNTV_CVAL = (3, 3, 14, 3, 0), (3, 3, 14, 3, 1), (3, 3, 14, 3, 2)
 TIMER = 27
 # The low byte of the INTID that means none.
 NONE = 0xFF
@@ -80,7 +80,6 @@ STORIES = {
         [store(DISTRIBUTOR, 0), send(1), TAKE],
         [NONE],
     ),
-    "one for another vCPU does not come": ([write(ICC_SGI1R, 1 << 24 | 2), TAKE], [NONE]),
     "more than there are list registers all come, by priority": (
         [*map(send, range(6, 0, -1)), *(AWAIT + end(sgi) for sgi in range(1, 7)), TAKE],
         [1, 2, 3, 4, 5, 6, NONE],
@@ -88,6 +87,10 @@ STORIES = {
     "the timer comes each time": (
         [*[FIRE, AWAIT, STOP, end(TIMER), TAKE] * 2, FULL_EXIT, FIRE, AWAIT],
         [TIMER, NONE, TIMER, NONE, TIMER],
+    ),
+    "it comes at a later deadline": (
+        [write(CNTV_TVAL, 1_000_000), write(CNTV_CTL, 1), AWAIT, STOP, end(TIMER), TAKE],
+        [TIMER, NONE],
     ),
     "it comes again while it fires": ([FIRE, *[AWAIT, end(TIMER)] * 3], [TIMER] * 3),
     "it stays pending too": ([FIRE, FULL_EXIT, AWAIT, STOP, end(TIMER), TAKE], [TIMER, NONE]),
@@ -134,6 +137,16 @@ def test_interrupts_follow_the_gics_rules(puppet):
         noted[name] = list(word.to_bytes(len(wanted)))
         puppet.ok([("destroy", 0), ("create", 0, 1, 2 * MIB, WITH_GICV3)])
     assert noted == {name: wanted for name, (_, wanted) in STORIES.items()}
+
+
+def test_sgi_reaches_another_vcpu_and_not_its_sender(puppet):
+    second = SGI_FRAME + 0x2_0000
+    puppet.ok([("destroy", 0), ("create", 0, 2, 2 * MIB, WITH_GICV3)])
+    puppet.ok([("do", 0, 0, a64.HVC, a64.CPU_ON, 1, RAM_BASE)])
+    steps = [store(second + GROUPS, 2), store(second + ENABLE, 2), write(ICC_SGI1R, 1 << 24 | 2)]
+    assert puppet.ok([("do", *load(puppet, [*steps, TAKE]))]) == [NONE]
+    opening = [("do", 0, 1, a64.msr(ICC_PMR), 0xFF), ("do", 0, 1, a64.msr(ICC_IGRPEN1), 1)]
+    assert puppet.ok([*opening, ("do", 0, 1, a64.mrs(ICC_IAR1))])[-1] == 1
 
 
 def test_each_store_rings_the_doorbell_for_its_value_or_else_reaches_the_vmm(puppet):

@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.harness.rigs import assign
 from tests.harness.rigs.host import boot, dump_dtb, put_in_dtb, sh, status, vm_of
 from tests.harness.rigs.hostile import compromised_host, hostile
+from tests.harness.rigs.stock import stock_host
 from tools.common.process import output
 from tools.demo.secrets import Secrets
 from tools.lab.guest import Guest
@@ -80,6 +82,30 @@ def test_guest_of_16_gib_takes_memory_from_every_node(server):
         )
         used = [int(pages) for pages in re.findall(r" N\d=(\d+)", ram)]
         assert len(used) == NODES and min(used) > 50_000, ram
+
+
+def test_selftest_passes_with_the_hosts_own_kernel_as_its_guest():
+    with boot(linux=Spec.host(), uefi=True, memory="2G", timeout=900) as host:
+        assert "\n0 failed" in sh(host, "cd /tmp; krustvm selftest --kernel /guest/Image")
+
+
+def test_guest_owns_a_disk_that_acpi_describes_through_vfios_modules(tmp_path):
+    built = build(Spec.host())
+    files = {
+        f"/vfio/{module.name}": module for module in built.build.glob("drivers/vfio/**/vfio*.ko")
+    }
+    machine = {"uefi": True, "smmu": True, "qemu": assign.disk_behind_a_port(tmp_path)}
+    with stock_host(
+        built, linux=Spec.host(), drivers=["nvme"], memory="2G", files=files, **machine
+    ) as host:
+        assert "IORT" in sh(host, "ls /sys/firmware/acpi/tables")
+        # Each round loads those whose symbols the last has brought.
+        host.run("for _ in 1 2 3 4; do for module in /vfio/*; do insmod $module; done; done")
+        assign.bind(host, assign.DISK, "vfio-pci")
+        with assign.guest_with(host, assign.DISK, **assign.KERNELS["stock"]) as guest:
+            assert vm_of(guest)["devices"] == [assign.DISK.address]
+            assign.check(guest, assign.DISK)
+            assert assign.tag_in(guest, assign.folder_in(guest, assign.DISK))
 
 
 def debug_frame_reads(linux, **machine):

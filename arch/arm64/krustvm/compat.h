@@ -18,8 +18,11 @@
 #define KRUSTVM_LINUX_7		(LINUX_VERSION_MAJOR >= 7)
 
 #if KRUSTVM_LINUX_7
+#include <linux/entry-virt.h>
 #include <linux/hex.h>
 #include <linux/sysfb.h>
+#else
+#include <linux/entry-kvm.h>
 #endif
 
 #if KRUSTVM_LINUX_5
@@ -116,16 +119,6 @@ static inline u32 krustvm_timer_id(struct arch_timer_context *timer)
 	return timer_irq(timer);
 #else
 	return timer->irq.irq;
-#endif
-}
-
-/* Whether another task should have this CPU before a guest does. */
-static inline bool krustvm_should_yield(void)
-{
-#ifdef _TIF_NEED_RESCHED_LAZY
-	return read_thread_flags() & (_TIF_NEED_RESCHED | _TIF_NEED_RESCHED_LAZY);
-#else
-	return need_resched();
 #endif
 }
 

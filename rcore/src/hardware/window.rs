@@ -17,7 +17,7 @@ use crate::arch::{bits, field};
 use crate::assert_invariant;
 
 const DCZID_BS: u64 = bits(3, 0);
-const UNROLLED: u64 = 32;
+const UNROLLED: u64 = 16;
 
 /// Runs `DC` operations on each block of `$block` bytes in a window. Steps that are shorter than a
 /// block only repeat them.

@@ -114,6 +114,8 @@ struct krustvm_guest {
 
 	unsigned long owned_pages;
 	unsigned long owned_hugetlb_pages;
+	/* It has been given a page of a file's, or of hugetlbfs. */
+	bool has_common_pages;
 	/* From frames to gfns, for owner.c. */
 	struct xarray runs;
 	/* The huge pages of which it owns a part, and how many pages the other parts have. */
@@ -156,6 +158,7 @@ struct krustvm_guest {
 		struct list_head node;
 		struct work_struct work;
 		unsigned long claimed_pages;
+		u64 number;
 	} lingering;
 
 	/* These keep a guest from flooding the host's log, and need no lock. */

@@ -12,7 +12,8 @@
 /* If the map cannot grow, the log names a frame by its physical address. */
 void krustvm_note_run(struct krustvm_guest *guest, unsigned long last_pfn, gfn_t last_gfn)
 {
-	xa_store(&guest->runs, last_pfn, xa_mk_value(last_gfn), GFP_KERNEL_ACCOUNT | __GFP_NOWARN);
+	xa_store(&guest->runs, last_pfn, xa_mk_value(last_gfn),
+		 GFP_KERNEL_ACCOUNT | __GFP_NORETRY | __GFP_NOWARN);
 }
 
 /* The @count frames from @pfn on, which backed the pages from @gfn on, have left @guest. */

@@ -99,6 +99,7 @@ static int give_range(struct krustvm_guest *guest, u32 function, struct krustvm_
 	for (done = 0; done < count && !ret; done += run) {
 		run = krustvm_count_in_one_page(pages + done, count - done);
 		ret = krustvm_is_never_written_back(pages[done]) ? 0 : -EINVAL;
+		guest->has_common_pages |= !PageAnon(pages[done]) || PageHuge(pages[done]);
 	}
 
 	for (done = 0; done < count && !ret; done += run) {

@@ -12,6 +12,7 @@
 
 #include <clocksource/arm_arch_timer.h>
 #include <linux/interrupt.h>
+#include <linux/irq.h>
 #include <linux/irqchip/arm-gic-v3.h>
 #include <linux/kvm_host.h>
 #include <vgic/vgic.h>
@@ -71,6 +72,30 @@ static bool timer_fires(void)
 	return (read_sysreg(cntv_ctl_el0) & (firing | ARCH_TIMER_CTRL_IT_MASK)) == firing;
 }
 
+/* KVM moves a device's interrupt to another vCPU only at a full exit, which a tick must bring. */
+static bool has_device_interrupt(const struct krustvm_run_page *page)
+{
+	unsigned int i;
+
+	for (i = 0; i < page->entry.nr_lrs; i++) {
+		if ((page->lrs[i] & ICH_LR_VIRTUAL_ID_MASK) >= VGIC_NR_PRIVATE_IRQS)
+			return true;
+	}
+	return false;
+}
+
+/*
+ * Silences the host's own PPI until the guest's EOI. The state is this CPU's alone, so
+ * this does without the lock that irq_set_irqchip_state() shares among all CPUs.
+ */
+static bool make_active(unsigned int ppi)
+{
+	struct irq_data *data = irq_get_irq_data(ppi);
+
+	return data->chip->irq_set_irqchip_state &&
+	       !data->chip->irq_set_irqchip_state(data, IRQCHIP_STATE_ACTIVE, true);
+}
+
 /* Returns false unless the virtual timer has newly fired, and the guest will now see that. */
 bool krustvm_raise_timer(struct kvm_vcpu *vcpu, struct krustvm_run_page *page)
 {
@@ -78,14 +103,13 @@ bool krustvm_raise_timer(struct kvm_vcpu *vcpu, struct krustvm_run_page *page)
 	struct vgic_irq *irq;
 	u64 *lr;
 
-	if (!timer_fires() || !has_gicv3(vcpu))
+	if (!timer_fires() || !has_gicv3(vcpu) || has_device_interrupt(page))
 		return false;
 	irq = private_irq(vcpu, krustvm_timer_id(timer));
 	lr = find_register(vcpu, page, irq);
 	if (!lr || (*lr & (ICH_LR_STATE | ICH_LR_HW)) != ICH_LR_HW)
 		return false;
-	/* The host's own interrupt is silent while it is active. The guest's EOI ends that. */
-	if (irq_set_irqchip_state(timer->host_timer_irq, IRQCHIP_STATE_ACTIVE, true))
+	if (!make_active(timer->host_timer_irq))
 		return false;
 	*lr |= ICH_LR_PENDING_BIT;
 	return true;

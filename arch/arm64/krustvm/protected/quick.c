@@ -47,7 +47,7 @@ bool krustvm_serve_quickly(struct kvm_vcpu *vcpu)
 		state->answer = KRUSTVM_ANSWER_DONE;
 
 	/* A CPU sends itself no interrupt for these. */
-	if (kvm_request_pending(vcpu) || krustvm_should_yield()) {
+	if (kvm_request_pending(vcpu) || xfer_to_guest_mode_work_pending()) {
 		page->exit.reason = KRUSTVM_EXIT_INTERRUPT;
 		return false;
 	}

@@ -41,20 +41,13 @@ void krustvm_destroy_guest(struct krustvm_guest *guest)
 bool krustvm_may_linger(struct krustvm_guest *guest)
 {
 	struct kvm *kvm = guest->kvm;
-	struct krustvm_extent *extent;
 
 	if (guest->is_ordinary || guest->movable || !krustvm_can_linger())
 		return false;
 	if (guest->has_peers || kvm->arch.krustvm.has_had_vfio || READ_ONCE(guest->oom.is_victim))
 		return false;
-	/* The next VMM may need these huge pages, or open the same file. */
-	if (guest->hugetlb_pages)
-		return false;
-	list_for_each_entry(extent, &guest->extents, node) {
-		if (extent->is_shared || extent->file)
-			return false;
-	}
-	return !atomic_read(&kvm->mm->mm_users);
+	/* The next VMM may need those huge pages, and anyone may map that file. */
+	return !guest->has_common_pages && !atomic_read(&kvm->mm->mm_users);
 }
 
 static void finish(struct work_struct *work)
