@@ -84,7 +84,7 @@ def test_virtual_function_while_the_host_keeps_the_physical_one(host, guests):
 @each_kernel
 def test_hot_plug_and_unplug(host, guests):
     bind(host, DISK, "vfio-pci")
-    guest = guest_with(host, args=BAY, wait=False, **guests)
+    guest = guest_with(host, args=BAY, append="pcie_port_pm=off", wait=False, **guests)
     guest.command[:0] = ["krustvm", "run", "--device", DISK.ids, "--"]
     with guest:
         guest.wait_prompt()
