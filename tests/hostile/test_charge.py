@@ -9,7 +9,7 @@ import pytest
 
 from tests.harness.rigs import a64
 from tests.harness.rigs.host import MIB, PAGE, RAM_BASE, Log, counters, eventually, sh, slow
-from tests.harness.rigs.hostile import WITH_HUGE_PAGES, WITH_MEMFD, WITH_THP
+from tests.harness.rigs.hostile import WITH_HUGE_PAGES, WITH_MEMFD, WITH_THP, sysfs
 
 GRANT_MEM, RELINQUISH = 0x81000, 0xC600_4B83
 SIZE, BLOCK = 64 * MIB, 2 * MIB
@@ -32,6 +32,8 @@ def huge_pages(host):
 
 
 def free_bytes(host):
+    # This waits until an earlier test's VM has been scrubbed.
+    sysfs(host, "pool_free_bytes")
     zones = sh(host, "echo 1 >/proc/sys/vm/stat_refresh; cat /proc/zoneinfo")
     return PAGE * sum(map(int, re.findall(r"(?:pages free|count:) +(\d+)", zones)))
 
