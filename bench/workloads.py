@@ -45,7 +45,9 @@ def _server(where: System, name: str, command: str) -> Iterator[tuple[str, int]]
     alive = "kill -0 $! || { cat /tmp/log; exit 1; }"
     where.run(f"{start}; until {listening}; do {alive}; sleep 0.1; done")
     yield network.target, port
-    where.run("kill -9 -$(cat /tmp/pid)")
+    # If both ends close at once, the emulator's TCP can go on sending through every later job.
+    is_open = f"grep -q ':{port:04X} [0-9A-F:]* 0[18] ' /proc/net/tcp*"
+    where.run(f"while {is_open}; do sleep 0.1; done; kill -9 -$(cat /tmp/pid)")
 
 
 def _kernbench(where: System, size: int) -> Cost:
