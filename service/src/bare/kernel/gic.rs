@@ -54,7 +54,8 @@ impl Gic {
         // KVM keeps the ITS's tables to itself, so every other address can be this one too.
         let shared = memory.take_aligned(FRAME, FRAME);
         rcore::grant_to_host(shared.address(), GRANTED_BYTES);
-        let (settings, commands) = (shared.part(0, PAGE), shared.part(PAGE, PAGE));
+        // The commands come first, since KVM rounds their address down to a multiple of 64 KiB.
+        let (commands, settings) = (shared.part(0, PAGE), shared.part(PAGE, PAGE));
         settings.set(0, LPI_ENABLED);
 
         let redistributor = machine.redistributor;
