@@ -6,6 +6,7 @@ use std::{ptr, slice};
 
 use super::{load, store};
 use crate::abi::VcpuState;
+use crate::arch::registers::Registers;
 use crate::arch::state::GuestState;
 
 const WORDS: usize = size_of::<VcpuState>() / 8;
@@ -59,4 +60,8 @@ impl<'a> Bank<'a> {
             }
         }
     }
+}
+
+pub fn copy_in_pairs(to: &mut Registers, from: &Registers) {
+    to.clone_from(from);
 }

@@ -43,7 +43,7 @@ use std::ops::Range;
 
 pub use access::Access;
 pub use atomic::Atomic;
-pub use bank::Bank;
+pub use bank::{Bank, copy_in_pairs};
 pub use bus::Fault;
 pub use controls::{Controls, Facility};
 pub use cpu::{Cpu, Loaded, Processor};

@@ -14,7 +14,7 @@ use super::{abort, trap};
 use crate::arch::pstate::{self, Pstate};
 use crate::arch::smccc::{self, SUCCESS};
 use crate::arch::syndrome::{Trap, esr};
-use crate::hardware::Bank;
+use crate::hardware::{Bank, copy_in_pairs};
 use crate::vm::{Access, Interrupted, Pending, Summons};
 use crate::{abi, invariant, traps};
 
@@ -86,10 +86,8 @@ pub fn run(guest: &mut Guest) -> Option<Exit> {
 fn begin(guest: &mut Guest, [event, address, size, data]: [u64; 4], access: Option<Access>) {
     let handler = invariant(guest.online.handler.as_mut());
     let registers = &mut guest.state.registers;
-    handler.interrupted = Some(Interrupted {
-        registers: registers.clone(),
-        access,
-    });
+    copy_in_pairs(&mut handler.guests_registers, registers);
+    handler.interrupted = Some(Interrupted { access });
     registers.reply([event, address, size, data, guest.id.index() as u64]);
     registers.pc = handler.world.vectors;
     registers.pstate = Pstate::at_el1(pstate::DAIF);
@@ -138,10 +136,8 @@ fn answer_as_for_guest(guest: &mut Guest, trap: Trap) -> Option<Exit> {
 #[inline(always)]
 fn finish(guest: &mut Guest, flags: u64, data: u64) -> Option<Exit> {
     let handler = invariant(guest.online.handler.as_mut());
-    let interrupted = invariant(handler.interrupted.as_ref());
-    guest.state.registers.clone_from(&interrupted.registers);
-    let access = interrupted.access;
-    handler.interrupted = None;
+    let Interrupted { access } = invariant(handler.interrupted.take());
+    copy_in_pairs(&mut guest.state.registers, &handler.guests_registers);
     if flags & abi::RETURN_RETIRE != 0 {
         guest.online.handler = None;
     }

@@ -11,6 +11,7 @@ use core::{array, ptr};
 
 use super::words::pointer;
 use crate::abi::VcpuState;
+use crate::arch::registers::Registers;
 use crate::arch::state::{GicRegisters, GuestState, PointerKeys, SystemRegisters};
 
 const _: () = {
@@ -90,5 +91,19 @@ impl<'a> Bank<'a> {
         system, set_system: SystemRegisters = system;
         virtuals, set_virtuals: Virtual = gic;
         keys, set_keys: PointerKeys = keys;
+    }
+}
+
+/// Copies with two instructions for each pair. The compiler's own routine would take ten.
+#[inline(always)]
+pub fn copy_in_pairs(to: &mut Registers, from: &Registers) {
+    let to = ptr::from_mut(to).cast::<u128>();
+    let from = ptr::from_ref(from).cast::<u128>();
+    for index in 0..size_of::<Registers>() / 16 {
+        // SAFETY: both are aligned and have no padding, and a copy is as valid as its original.
+        unsafe {
+            to.add(index)
+                .write_volatile(from.add(index).read_volatile())
+        };
     }
 }

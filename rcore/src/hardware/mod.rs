@@ -32,7 +32,7 @@ mod window;
 mod words;
 
 pub use atomic::Atomic;
-pub use bank::Bank;
+pub use bank::{Bank, copy_in_pairs};
 pub use cache::{clean_area, clean_to_dram, invalidate_instruction_caches};
 pub use counter::physical_count;
 pub use cpu::Cpu;

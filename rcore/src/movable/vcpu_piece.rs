@@ -107,10 +107,10 @@ fn write_handler(out: &mut Writer, handler: &Handler) {
         Some(Summons::Poll) => SUMMONS_POLL,
     });
     out.words([handler.stack, handler.interrupted.is_some().into()]);
-    let Some(Interrupted { registers, access }) = &handler.interrupted else {
+    let Some(Interrupted { access }) = &handler.interrupted else {
         return;
     };
-    write_registers(out, registers);
+    write_registers(out, &handler.guests_registers);
     out.word(access.is_some().into());
     if let Some(Access { address, syndrome }) = access {
         out.words([*address, syndrome.esr, syndrome.far]);
@@ -130,12 +130,12 @@ fn read_handler(
     };
     handler.stack = from.word();
     if from.flag()? {
-        let registers = read_registers(from, platform)?;
+        handler.guests_registers = read_registers(from, platform)?;
         let access = from.flag()?.then(|| Access {
             address: from.word(),
             syndrome: read_syndrome(from),
         });
-        handler.interrupted = Some(Interrupted { registers, access });
+        handler.interrupted = Some(Interrupted { access });
     }
     Ok(())
 }

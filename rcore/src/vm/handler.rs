@@ -25,14 +25,14 @@ pub struct Handler {
     pub summons: Option<Summons>,
     /// Present while it runs.
     pub interrupted: Option<Interrupted>,
+    /// The guest's registers meanwhile.
+    pub guests_registers: Registers,
     /// Its stack pointer, from one trap to the next.
     pub stack: u64,
 }
 
 /// The guest, while the handler has its vCPU.
 pub struct Interrupted {
-    /// The guest's registers.
-    pub registers: Registers,
     /// The load or store that waits for the handler, if the event is one.
     pub access: Option<Access>,
 }
@@ -53,6 +53,7 @@ impl Handler {
             world,
             summons: None,
             interrupted: None,
+            guests_registers: Registers::default(),
             stack: 0,
         }
     }

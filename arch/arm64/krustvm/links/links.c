@@ -25,7 +25,10 @@ static void wake(struct kvm_vcpu *vcpu)
 	kvm_vcpu_kick(vcpu);
 }
 
-/* A guest has chosen @vcpu_id, so there may be no such vCPU. */
+/*
+ * A guest has chosen @vcpu_id, so there may be no such vCPU. If that is the calling one, Rcore
+ * shows it the news as it next runs, and a kick in a quick exit would leave it deaf to others.
+ */
 void krustvm_wake_listener(u64 vm_slot, u64 vcpu_id)
 {
 	struct krustvm_guest *guest;
@@ -34,7 +37,7 @@ void krustvm_wake_listener(u64 vm_slot, u64 vcpu_id)
 	rcu_read_lock();
 	guest = xa_load(&guests, vm_slot);
 	vcpu = guest ? kvm_get_vcpu_by_id(guest->kvm, vcpu_id) : NULL;
-	if (vcpu)
+	if (vcpu && vcpu != kvm_get_running_vcpu())
 		wake(vcpu);
 	rcu_read_unlock();
 }

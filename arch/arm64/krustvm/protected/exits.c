@@ -6,7 +6,6 @@
 
 #include "common/refusal.h"
 #include "compat.h"
-#include "links/links.h"
 #include "memory/memory.h"
 #include "movable/movable.h"
 #include "paravisor/paravisor.h"
@@ -139,9 +138,6 @@ static noinline int handle_rarer_exit(struct kvm_vcpu *vcpu)
 		return handle_cpu_on(vcpu);
 	case KRUSTVM_EXIT_CPU_OFF:
 		return handle_cpu_off(vcpu);
-	case KRUSTVM_EXIT_WAKE:
-		krustvm_wake_listener(vcpu->arch.krustvm.address, vcpu->arch.krustvm.target);
-		return 1;
 	case KRUSTVM_EXIT_NOTE:
 		return handle_note(vcpu);
 	case KRUSTVM_EXIT_REFUSAL:

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * Serves the commonest exits of a protected vCPU at once: doorbells, SGIs and its timer.
+ * Serves the commonest exits of a protected vCPU at once: doorbells, SGIs, its timer, and
+ * news for a peer that sleeps.
  *
  * To KVM the guest runs on meanwhile. Interrupts stay off, and the list registers stay on
  * the run page. So whoever wants the vCPU out sends its CPU an interrupt as always, and
@@ -9,6 +10,7 @@
 
 #include "compat.h"
 #include "el2/trace.h"
+#include "links/links.h"
 #include "paravisor/paravisor.h"
 #include "protected/protected.h"
 
@@ -19,6 +21,9 @@ static __always_inline bool serve(struct kvm_vcpu *vcpu, struct krustvm_run_page
 	const struct krustvm_exit *exit = &page->exit;
 
 	switch (exit->reason) {
+	case KRUSTVM_EXIT_WAKE:
+		krustvm_wake_listener(exit->address, exit->data);
+		return true;
 	case KRUSTVM_EXIT_MMIO_WRITE:
 		return !krustvm_polls_after_stores(vcpu) && krustvm_ring_doorbell(vcpu, exit);
 	case KRUSTVM_EXIT_REG_WRITE:

@@ -152,8 +152,7 @@ int krustvm_protected_sync(struct kvm_vcpu *vcpu, int error)
 				      BIT(KRUSTVM_EXIT_MMIO_WRITE) | BIT(KRUSTVM_EXIT_CPU_ON) |
 				      BIT(KRUSTVM_EXIT_CPU_OFF) | BIT(KRUSTVM_EXIT_SERROR) |
 				      BIT(KRUSTVM_EXIT_RELINQUISH) | BIT(KRUSTVM_EXIT_REFUSAL) |
-				      BIT(KRUSTVM_EXIT_NOTE) | BIT(KRUSTVM_EXIT_WINDOW) |
-				      BIT(KRUSTVM_EXIT_WAKE);
+				      BIT(KRUSTVM_EXIT_NOTE) | BIT(KRUSTVM_EXIT_WINDOW);
 	struct krustvm_run_page *page = __this_cpu_read(krustvm_run_page);
 	struct krustvm_vcpu *state = &vcpu->arch.krustvm;
 	const struct krustvm_exit exit = page->exit;
