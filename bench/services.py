@@ -37,6 +37,7 @@ def _entered(disk_image: str, machine: Machine) -> Iterator[System]:
         if not has_services:
             system.route_to_guest(machine)
         system.connect(guest, machine)
+        system.place_threads(machine)
         data = _SERVICES_DISK if has_services else _PCI_DISK.format(slot=_DATA_SLOT)
         programs, data = guest.run(f"echo {_PCI_DISK.format(slot=_PROGRAMS_SLOT)} {data}").split()
         System(machine, guest, programs).prepare()

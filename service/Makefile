@@ -29,4 +29,4 @@ test:
 lint:
 	@$(cargo) cargo fmt --check
 	@$(bare) clippy $(bare_args) --bins --examples -- -D warnings
-	@$(cargo) cargo clippy --quiet --locked --all-targets -- -D warnings
+	@$(cargo) cargo clippy --quiet --locked --all-targets --features fuzz -- -D warnings

@@ -14,6 +14,8 @@ pub const LINK_BYTES: usize = 1 << 20;
 pub const CLIENT_FORMAT: usize = 0x000;
 /// The client's word that counts its requests.
 pub const REQUEST_COUNT: usize = 0x004;
+/// The client's word with those of [`FEATURES`] that its driver has taken. Zero is always right.
+pub const ACCEPTED_FEATURES: usize = 0x008;
 /// The service's word with [`FORMAT`], which it writes after the next four.
 pub const SERVICE_FORMAT: usize = 0x080;
 /// Its word with virtio's number for its type of device.

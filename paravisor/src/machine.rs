@@ -69,6 +69,7 @@ pub trait Links {
 /// The VM. A load or a store is little-endian, and atomic if it is aligned.
 #[allow(missing_docs)]
 pub trait Machine: Links {
+    fn load8(&self, address: u64) -> u8;
     fn load16(&self, address: u64) -> u16;
     fn load32(&self, address: u64) -> u32;
     fn load64(&self, address: u64) -> u64;

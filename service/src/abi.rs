@@ -5,6 +5,7 @@
 //! sandbox that has been taken over can do only what its own client could have asked for.
 
 use krustvm_format::ring::{IDENTITY_BYTES, LINK_BYTES};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::config::Mac;
 
@@ -98,9 +99,39 @@ pub enum Call {
     Finished,
     /// Sends this many bytes from the start of the staging. Gives nothing if there is no room yet.
     Send(u64),
-    /// Gives the offset in the staging of the next frame, and above bit 32 its bytes. That is valid
-    /// until the next such call.
-    Receive,
+    /// Takes up to so many frames, and gives their [`Slots`]. They stay there until the next such call.
+    Receive(u64),
+}
+
+/// Some places in a row of a sandbox's inbox, which is a ring. Each has an [`Envelope`] and its frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes)]
+#[repr(C)]
+#[allow(missing_docs)]
+pub struct Slots {
+    pub first: u32,
+    pub count: u32,
+}
+
+impl Slots {
+    /// How many an inbox has.
+    pub const IN_INBOX: u32 = 256;
+    /// The bytes of one.
+    pub const BYTES: usize = 2048;
+
+    /// Where the slot with this `number` is in the staging. They follow the frame that is being sent.
+    pub const fn offset(number: u32) -> usize {
+        (1 + number % Self::IN_INBOX) as usize * Self::BYTES
+    }
+}
+
+/// What the kernel knows of the frame that follows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, Immutable, IntoBytes)]
+#[repr(C)]
+pub struct Envelope {
+    /// Its length.
+    pub bytes: u64,
+    /// 1 if the card has found its TCP or UDP checksum right.
+    pub is_checked: u64,
 }
 
 /// See [`Call::Finished`].
@@ -119,7 +150,7 @@ impl Call {
             Self::Ring => [3, 0, 0, 0, 0],
             Self::Finished => [4, 0, 0, 0, 0],
             Self::Send(bytes) => [5, bytes, 0, 0, 0],
-            Self::Receive => [6, 0, 0, 0, 0],
+            Self::Receive(most) => [6, most, 0, 0, 0],
             Self::Submit(command) => [
                 7 + command.operation as u64,
                 command.tag,
@@ -149,7 +180,7 @@ impl Call {
             3 => Self::Ring,
             4 => Self::Finished,
             5 => Self::Send(first),
-            6 => Self::Receive,
+            6 => Self::Receive(first),
             7 => submit(Operation::Read),
             8 => submit(Operation::Write),
             9 => submit(Operation::Flush),

@@ -55,14 +55,17 @@ def test_clients_see_only_delays_over_a_thousand_restarts(kernel, owner):
         stack.enter_context(running(host, "disks.img", "net.img"))
         clients = [stack.enter_context(Client(host, number)) for number in range(2)]
         for client in clients:
+            client.connect()
+        clients[0].start_stream(clients[1])
+        for client in clients:
             client.start_journal()
+        both = "krustvm service restart disks & krustvm service restart net; wait $!"
         for _ in range(RESTARTS // 50):
-            sh(
-                host,
-                "for n in $(seq 50); do krustvm service restart disks; usleep $((n * 2000)); done",
-            )
+            sh(host, f"set -e; for n in $(seq 50); do {both}; usleep $((n * 2000)); done")
         results = [client.end_journal() for client in clients]
-        assert services(host)["disks"]["restarts"] == RESTARTS
+        streamed = clients[0].end_stream(clients[1])
+        assert [row["restarts"] for row in services(host).values()] == [RESTARTS] * 2
         print(f"figure: each client's requests, and the seconds of its longest: {results}")
-        assert all(requests > RESTARTS for requests, _ in results)
+        print(f"figure: {streamed} bytes over one connection")
+        assert all(requests > RESTARTS for requests, _ in results) and streamed > RESTARTS
         assert "WARNING:" not in host.log()

@@ -13,6 +13,8 @@ from tests.harness.rigs.services import (
     OWN_CARD,
     OWN_DISK,
     RANGE_MIB,
+    SENDER,
+    STREAM,
     Client,
     address,
     build_client,
@@ -62,6 +64,30 @@ def test_each_client_has_its_own_range_and_no_more(host):
         stored = host.disk.read_bytes()
     expected = b"a" * RANGE_MIB * MIB + b"b" * RANGE_MIB * MIB
     assert stored[start_of(0) * MIB :] == expected.ljust(len(stored) - MIB, b"\0")
+
+
+def test_requests_of_megabytes_pass_whole_through_both_queues(host):
+    with running(host, "plain.img", "net.img"), Client(host, 0, cpus=2) as client:
+        limits = "cd /sys/block/vda; ls mq; cat queue/max_segments queue/scheduler"
+        assert sh(client, limits).split()[:4] == ["0", "1", "254", "[none]"]
+        sh(client, "dd if=/dev/urandom of=/tmp/data bs=1M count=6")
+        for cpu in (0, 1):
+            half = f"bs=3M count=1 skip={cpu} seek={cpu}"
+            sh(client, f"taskset {1 << cpu} dd if=/tmp/data of=/dev/vda oflag=direct {half}")
+        read = "dd if=/dev/vda iflag=direct bs=2M count=3 2>/dev/null"
+        sums = sh(client, f"md5sum </tmp/data; {read} | md5sum").split()[::2]
+        writes = int(sh(client, "cat /sys/block/vda/stat").split()[4])
+    assert sums == [hashlib.md5(host.disk.read_bytes()[MIB:][: 6 * MIB]).hexdigest()] * 2
+    assert writes < 6 * MIB / (128 << 10) / 2
+
+
+def test_stream_from_the_wire_arrives_whole_in_fewer_packets_than_it_had_frames(host):
+    with running(host, "disks.img", "net.img"), Client(host, 0) as client:
+        client.connect()
+        fetch = f"nc {SENDER} 7 -e sh -c 'head -c {len(STREAM)} >/tmp/got'; md5sum </tmp/got"
+        assert sh(client, fetch).split()[0] == hashlib.md5(STREAM).hexdigest()
+        packets = int(sh(client, f"cat /sys/class/net/{OWN_CARD}/statistics/rx_packets"))
+    assert packets < len(STREAM) // 1500
 
 
 def test_each_client_has_its_own_address_and_cannot_leave_it(host):

@@ -112,6 +112,16 @@ def test_io_works_on_the_transports_that_are_not_the_default(host, bus, option, 
         assert does_io(guest)
 
 
+@pytest.mark.parametrize(("cpu", "vector_bytes"), [("cortex-a72", 16), ("max,pauth=off", 64)])
+def test_copies_leave_the_guests_vector_registers_as_they_were(kernel, cpu, vector_bytes):
+    files = {"/bin/vectors": c_program(PROGRAMS / "vectors.c")}
+    with (
+        stock_host(kernel, cpu=cpu, guest_files=files) as host,
+        StockGuest(host, cpus=1, args=Bus().disk()) as guest,
+    ):
+        assert int(sh(guest, "vectors /dev/vda")) == vector_bytes
+
+
 def test_a_mainline_host_finds_what_lies_beside_a_request(kernel):
     with (
         stock_host(kernel, "nvhe", guest_files=programs()) as host,

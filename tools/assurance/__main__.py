@@ -18,6 +18,7 @@ _PARTS: dict[str, Callable[[], Iterator[str]]] = {
     "schedules": searches.schedules,
     "calls": searches.calls,
     "fuzz": searches.fuzz,
+    "services": searches.services,
     "promises": mutants.promises_report,
     "mutants": mutants.report,
     "weakened": lab.report,

@@ -1,20 +1,21 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""The long runs of the searches that `make test` has short ones of, and the fuzzer."""
+"""The long runs of the searches that `make test` has short ones of, and the fuzzers."""
 
 import os
 import random
 import re
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tools.common import CHECKOUT, Error, apt, cache, rust, say, sync
 from tools.common.process import die_with_parent, environment, output, tail
-from tools.crates import rcore
+from tools.crates import rcore, workspace
 
 _MILLIONS = 100
 _INPUT_BYTES = 1 << 15
+_SERVICE_INPUTS = 200_000
 _COVERAGE = ("level=3", "inline-8bit-counters", "pc-table")
 
 
@@ -66,17 +67,44 @@ def soak() -> Iterator[str]:
     return _in_the_lab("soak")
 
 
-def _fuzzer(folder: Path) -> Path:
+def _instrumented(crate: Path, target: Path, *options: str, more: Sequence[str] = ()) -> Path:
+    """Builds for libFuzzer, with `more` kinds of coverage. Gives the folder for this machine."""
     apt.need("libFuzzer's compiler", ["g++"])
-    sync.mirror(rcore.files(CHECKOUT), folder / "source")
-    flags = ["-Cpasses=sancov-module", *(f"-Cllvm-args=-sanitizer-coverage-{c}" for c in _COVERAGE)]
-    env = rust.cargo_environment(RUSTFLAGS=" ".join(flags))
+    kinds = (f"-Cllvm-args=-sanitizer-coverage-{kind}" for kind in (*_COVERAGE, *more))
+    env = rust.cargo_environment(RUSTFLAGS=" ".join(["-Cpasses=sancov-module", *kinds]))
     # With a target named, the flags stay out of the build scripts.
     host: str = re.findall(r"host: (\S+)", output("rustc", "-vV", env=env))[0]
-    manifest = folder / "source/rcore/fuzz/Cargo.toml"
-    options = [f"--manifest-path={manifest}", f"--target-dir={folder / 'target'}"]
-    output("cargo", "build", "--locked", "--profile=fuzz", f"--target={host}", *options, env=env)
-    return folder / "target" / host / "fuzz/steps"
+    places = [f"--manifest-path={crate}/Cargo.toml", f"--target-dir={target}", f"--target={host}"]
+    output("cargo", "build", "--locked", *places, *options, env=env)
+    return target / host
+
+
+def _fuzzer(folder: Path) -> Path:
+    sync.mirror(rcore.files(CHECKOUT), folder / "source")
+    built = _instrumented(folder / "source/rcore/fuzz", folder / "target", "--profile=fuzz")
+    return built / "fuzz/steps"
+
+
+def services() -> Iterator[str]:
+    """Fuzzes the programs that read a client's rings."""
+    with cache.locked("service-fuzz") as folder, workspace.locked_copy() as copy:
+        options = ["--example=fuzz", "--features=fuzz,libfuzzer-sys/link_libfuzzer"]
+        options.append("--config=profile.dev.opt-level=3")
+        crate = copy / "source/service"
+        built = _instrumented(crate, folder / "target", *options, more=["trace-compares"])
+    limits = (f"-runs={_SERVICE_INPUTS}", "-len_control=0", "-seed=1", "-timeout=120")
+    done = subprocess.run(
+        [built / "debug/examples/fuzz", *limits, f"-artifact_prefix={folder}{os.sep}"],
+        capture_output=True,
+        text=True,
+        errors="replace",
+        preexec_fn=die_with_parent(),
+        check=False,
+    )
+    if done.returncode:
+        raise Error(f"the fuzzer has stopped:\n{tail(done.stderr)}")
+    edges = re.findall(r"cov: (\d+)", done.stderr)[-1]
+    yield f"{_SERVICE_INPUTS} inputs, which took {edges} edges of the programs and their rig"
 
 
 def fuzz() -> Iterator[str]:

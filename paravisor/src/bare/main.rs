@@ -11,6 +11,7 @@
 mod calls;
 mod heap;
 mod links;
+mod vectors;
 mod vm;
 
 use core::arch::global_asm;

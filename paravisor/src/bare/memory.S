@@ -1,9 +1,34 @@
 // SPDX-License-Identifier: GPL-2.0-only
 //
 // Copies and zeroes buffers. The compiler's own routines are written for memory that takes only
-// aligned accesses, and move a word at a time. The FP registers are the guest's, so these use pairs.
+// aligned accesses, and move a word at a time.
 
 	.text
+
+// Copies x2 bytes from x1 to x0, through four of the guest's vector registers, which it puts back.
+// It may be used only where vectors.rs says so.
+	.global	paravisor_copy_by_vectors
+paravisor_copy_by_vectors:
+	.arch_extension simd
+	sub	sp, sp, #64
+	st1	{{v0.16b-v3.16b}}, [sp]
+	b	2f
+1:	.rept	16
+	ld1	{{v0.16b-v3.16b}}, [x1], #64
+	st1	{{v0.16b-v3.16b}}, [x0], #64
+	.endr
+2:	subs	x2, x2, #1024
+	b.hs	1b
+	add	x2, x2, #1024
+	b	4f
+3:	ld1	{{v0.16b-v3.16b}}, [x1], #64
+	st1	{{v0.16b-v3.16b}}, [x0], #64
+4:	subs	x2, x2, #64
+	b.hs	3b
+	add	x2, x2, #64
+	ld1	{{v0.16b-v3.16b}}, [sp], #64
+	.arch_extension nosimd
+	// The next routine takes what is left.
 
 // Copies x2 bytes from x1 to x0.
 	.global	paravisor_copy

@@ -10,15 +10,18 @@ use core::arch::asm;
 use krustvm_paravisor::{Bar, Machine, Page, Rights, Span, abi};
 
 use crate::calls;
+use crate::vectors::Vectors;
 
 unsafe extern "C" {
     fn paravisor_copy(to: u64, from: u64, size: u64);
+    fn paravisor_copy_by_vectors(to: u64, from: u64, size: u64);
     fn paravisor_zero(address: u64, size: u64);
 }
 
 pub struct Vm {
     /// All memory that holds values of Rust's.
     private: Span,
+    vectors: Vectors,
 }
 
 impl Vm {
@@ -26,7 +29,10 @@ impl Vm {
     ///
     /// `private` has the paravisor's image, its stacks and its heap.
     pub unsafe fn new(private: Span) -> Self {
-        Self { private }
+        Self {
+            private,
+            vectors: Vectors::probe(),
+        }
     }
 
     #[inline(always)]
@@ -61,29 +67,25 @@ macro_rules! accessors {
     )+};
 }
 
-impl Vm {
-    accessors! {
-        load8, store_byte: u8 = "ldrb {:w}, [{}]", "strb {:w}, [{}]";
-    }
-}
-
 impl Machine for Vm {
     accessors! {
+        load8, store8: u8 = "ldrb {:w}, [{}]", "strb {:w}, [{}]";
         load16, store16: u16 = "ldrh {:w}, [{}]", "strh {:w}, [{}]";
         load32, store32: u32 = "ldr {:w}, [{}]", "str {:w}, [{}]";
         load64, store64: u64 = "ldr {}, [{}]", "str {}, [{}]";
-    }
-
-    fn store8(&self, address: u64, value: u8) {
-        self.store_byte(address, value);
     }
 
     #[inline]
     fn copy(&self, to: u64, from: u64, size: u64) {
         self.check(to, size);
         self.check(from, size);
-        // SAFETY: no value of Rust's lies in either range.
-        unsafe { paravisor_copy(to, from, size) }
+        if self.vectors.suit(size) {
+            // SAFETY: no value of Rust's lies in either range, and the registers end as they began.
+            unsafe { paravisor_copy_by_vectors(to, from, size) }
+        } else {
+            // SAFETY: no value of Rust's lies in either range.
+            unsafe { paravisor_copy(to, from, size) }
+        }
     }
 
     #[inline]

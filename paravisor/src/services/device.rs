@@ -1,22 +1,25 @@
 // SPDX-License-Identifier: GPL-2.0-only
 //! One service's device: it moves requests from the guest's rings to the link, and answers back.
 
+use alloc::boxed::Box;
 use core::mem;
 
-use super::link::{BadService, Link, Request};
-use super::transport::{INTERRUPT_USED_BUFFER, MOST_QUEUES, Order, Transport};
+use super::link::{BadService, Link};
+use super::parts::{Parts, STATUS_IO_ERROR};
+use super::request::Request;
+use super::room;
+use super::transport::{INTERRUPT_USED_BUFFER, Order, QUEUES, Transport, receives_frames};
 use crate::abi::Note;
 use crate::context::Context;
 use crate::machine::{Access, Machine};
 use crate::virtio::{BadDriver, Kind, Name, SplitRing, Ticket};
 
-/// A disk's status for a request that has failed.
-const BLOCK_IO_ERROR: u8 = 1;
-
 struct Queue {
     ring: SplitRing,
-    /// The request that waits for room, if it has any buffer. Those behind it stay in the ring.
-    next: Request,
+    /// The request that waits for room, unless it is idle. Those behind it stay in the ring.
+    next: Box<Request>,
+    /// Present for a disk whose service limits its requests.
+    parts: Option<Parts>,
     /// After a driver's mistake it takes no more requests.
     is_broken: bool,
     has_news: bool,
@@ -25,7 +28,9 @@ struct Queue {
 pub struct Device {
     pub transport: Transport,
     link: Link,
-    queues: [Option<Queue>; MOST_QUEUES],
+    queues: [Option<Queue>; QUEUES],
+    /// The queue that is the next to get room in the link.
+    turn: usize,
 }
 
 impl Device {
@@ -35,6 +40,7 @@ impl Device {
             transport: Transport::default(),
             link: Link::new(number, start),
             queues: [const { None }; _],
+            turn: 0,
         }
     }
 
@@ -58,13 +64,16 @@ impl Device {
         match self.transport.write(offset, access) {
             None => {}
             Some(Order::Look) => self.forward(context),
+            Some(Order::Accept(features)) => self.link.accept(&context.machine, features),
             Some(Order::Reset) => {
+                self.link.accept(&context.machine, 0);
                 self.queues = [const { None }; _];
                 self.link.reset(&context.machine);
             }
             Some(Order::Start(index, setup)) => {
                 let ring = SplitRing::new(context, setup.areas, setup.size, false);
-                self.queues[index] = ring.ok().map(Queue::new);
+                let most_bytes = self.link.description.and_then(|said| said.most_bytes);
+                self.queues[index] = ring.ok().map(|ring| Queue::new(ring, most_bytes));
             }
             // Its requests cannot end without it, and a driver stops all queues together.
             Some(Order::Stop(index)) => {
@@ -104,10 +113,10 @@ impl Device {
     #[inline]
     fn deliver(&mut self, machine: &impl Machine) {
         loop {
-            let finish = |request: &Request, written| {
+            let finish = |request: &Request, reply, written| {
                 let queue = self.queues[request.queue].as_mut();
                 let queue = queue.expect("its requests end with it");
-                queue.finish(machine, request.chain.ticket, written);
+                queue.take_answer(machine, request, reply, written);
             };
             match self.link.receive(machine, finish) {
                 Ok(true) => {}
@@ -137,36 +146,65 @@ impl Device {
             return;
         };
         let kind = description.kind;
-        for (index, queue) in self.queues.iter_mut().enumerate() {
-            let name = Name {
-                kind,
-                index: index as u16,
-            };
-            if let Some(queue) = queue.as_mut().filter(|queue| !queue.is_broken)
-                && let Err(BadDriver) = queue.forward(context, name, &mut self.link)
-            {
-                queue.is_broken = true;
-                queue.next.chain.buffers.clear();
-                name.blame_driver(&context.machine);
+        for _ in 0..QUEUES {
+            let made = self.link.made;
+            let is_waiting = self.forward_queue(context, kind);
+            // A disk's queue keeps its turn until it has had some room, so that the other cannot starve it.
+            if kind == Kind::Block && is_waiting && self.link.made == made {
+                break;
             }
+            self.turn = (self.turn + 1) % QUEUES;
         }
         // A request that was too large has failed.
         self.publish(&context.machine);
     }
+
+    /// Serves the queue whose turn it is, and says whether a request of its waits for room.
+    #[inline]
+    fn forward_queue(&mut self, context: &Context<impl Machine>, kind: Kind) -> bool {
+        let Some(queue) = self.queues[self.turn]
+            .as_mut()
+            .filter(|queue| !queue.is_broken)
+        else {
+            return false;
+        };
+        let name = Name {
+            kind,
+            index: self.turn as u16,
+        };
+        if let Err(BadDriver) = queue.forward(context, name, &mut self.link) {
+            queue.is_broken = true;
+            queue.next.forget();
+            name.blame_driver(&context.machine);
+        }
+        queue.is_waiting()
+    }
 }
 
 impl Queue {
-    fn new(ring: SplitRing) -> Self {
+    fn new(ring: SplitRing, most_bytes: Option<usize>) -> Self {
         Self {
             ring,
-            next: Request::default(),
+            next: Box::default(),
+            parts: most_bytes.map(Parts::new),
             is_broken: false,
             has_news: false,
         }
     }
 
     fn is_waiting(&self) -> bool {
-        !self.next.chain.buffers.is_empty()
+        !self.next.is_idle()
+    }
+
+    #[inline]
+    fn take_answer(&mut self, machine: &impl Machine, request: &Request, reply: u64, written: u32) {
+        let written = match self.parts.as_mut().filter(|_| request.part.is_some()) {
+            Some(parts) => parts.join(machine, request, reply, written),
+            None => Some(written),
+        };
+        if let Some(written) = written {
+            self.finish(machine, request.chain.ticket, written);
+        }
     }
 
     fn finish(&mut self, machine: &impl Machine, ticket: Ticket, written: u32) {
@@ -182,17 +220,21 @@ impl Queue {
         name: Name,
         link: &mut Link,
     ) -> Result<(), BadDriver> {
+        let end = match receives_frames(name.kind, name.index.into()) {
+            true => room::RECEIVE_END,
+            false => room::UNITS,
+        };
         while self.is_waiting() || self.take_next(context, name)? {
-            if !self.next.can_ever_fit() {
+            if room::FIRST + self.next.units() > end {
                 self.fail_next(&context.machine, name);
-            } else if !link.submit(&context.machine, &mut self.next) {
+            } else if !link.submit(&context.machine, &mut self.next, end) {
                 break;
             }
         }
         Ok(())
     }
 
-    /// Copies and checks the guest's next request, and says whether there was one.
+    /// Copies and checks the guest's next request or its next part, and says whether there was one.
     #[inline]
     fn take_next(
         &mut self,
@@ -200,10 +242,18 @@ impl Queue {
         name: Name,
     ) -> Result<bool, BadDriver> {
         let next = &mut self.next;
+        if self
+            .parts
+            .as_mut()
+            .is_some_and(|parts| parts.take_next(next))
+        {
+            return Ok(true);
+        }
         if !self.ring.pop(context, &mut next.chain)? {
             return Ok(false);
         }
         (next.queue, next.readable, next.writable) = (name.index.into(), 0, 0);
+        next.part = None;
         for buffer in &next.chain.buffers {
             let is_in_order = buffer.is_writable || next.writable == 0;
             if !is_in_order || !context.board.is_guests(buffer.address, buffer.bytes()) {
@@ -214,6 +264,9 @@ impl Queue {
                 false => next.readable += buffer.size as usize,
             }
         }
+        if let Some(parts) = &mut self.parts {
+            parts.cut_if_large(next);
+        }
         Ok(true)
     }
 
@@ -223,10 +276,10 @@ impl Queue {
         let last = self.next.chain.buffers.last();
         let status = last.filter(|last| last.is_writable && last.size != 0);
         if let Some(status) = status.filter(|_| name.kind == Kind::Block) {
-            machine.store8(status.address + status.bytes() - 1, BLOCK_IO_ERROR);
+            machine.store8(status.address + status.bytes() - 1, STATUS_IO_ERROR);
         }
         self.finish(machine, self.next.chain.ticket, 0);
-        self.next.chain.buffers.clear();
+        self.next.forget();
         name.blame_request(machine);
     }
 }

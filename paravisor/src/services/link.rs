@@ -5,15 +5,19 @@
 //! chooses among those. The records also outlive the service: its next life gets every request that
 //! has had no answer, in the guest's order and copied anew. So the guest sees only a delay.
 
+use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::mem;
 use core::sync::atomic::{Ordering, fence};
 
 use krustvm_format::ring::{self, CONFIG_BYTES, IDENTITY_BYTES, UNIT};
 
-use super::room::{MOST_UNITS, Room, UNITS};
+use super::disk;
+use super::parts::HEADER_SECTOR;
+use super::request::Request;
+use super::room::{Room, UNITS};
 use crate::machine::{LinkState, Machine};
-use crate::virtio::{Buffer, Chain, Kind};
+use crate::virtio::Kind;
 
 /// The features that belong to a type of device, and not to its rings.
 const TYPES_FEATURES: u32 = (1 << 24) - 1;
@@ -27,33 +31,9 @@ pub struct Description {
     pub kind: Kind,
     pub features: u32,
     pub config: [u8; CONFIG_BYTES],
+    /// The most data of one request, if the paravisor is to cut larger ones.
+    pub most_bytes: Option<usize>,
     identity: [u8; IDENTITY_BYTES],
-}
-
-/// A request of the guest's. Its buffers are all in the guest's RAM, and those to read come first.
-#[derive(Default)]
-pub struct Request {
-    pub queue: usize,
-    pub chain: Chain,
-    pub readable: usize,
-    pub writable: usize,
-    /// Its place among all that the guest has made.
-    order: u64,
-}
-
-impl Request {
-    fn units(&self) -> usize {
-        (self.readable + self.writable).div_ceil(UNIT).max(1)
-    }
-
-    pub fn can_ever_fit(&self) -> bool {
-        self.units() <= MOST_UNITS
-    }
-
-    fn buffers(&self, is_writable: bool) -> impl Iterator<Item = &Buffer> {
-        let all = self.chain.buffers.iter();
-        all.filter(move |buffer| buffer.is_writable == is_writable)
-    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -73,9 +53,13 @@ pub struct Link {
     /// From the first service that has answered.
     pub description: Option<Description>,
     room: Room,
-    /// For each unit, the request that starts there. Any other has no buffer.
-    in_flight: Vec<Request>,
-    made: u64,
+    /// For each unit, the request that starts there. Any other is idle.
+    #[allow(clippy::vec_box, reason = "a record changes places without a copy")]
+    in_flight: Vec<Box<Request>>,
+    /// The features of the service's that the guest's driver has taken.
+    accepted: u32,
+    /// How many requests it has ever taken.
+    pub made: u64,
     requests: u32,
     answers: u32,
     /// Whether the service has had no doorbell for some of those requests.
@@ -90,7 +74,8 @@ impl Link {
             stage: Stage::Closed,
             description: None,
             room: Room::new(),
-            in_flight: (0..UNITS).map(|_| Request::default()).collect(),
+            in_flight: (0..UNITS).map(|_| Box::default()).collect(),
+            accepted: 0,
             made: 0,
             requests: 0,
             answers: 0,
@@ -112,6 +97,7 @@ impl Link {
         if state == LinkState::Up {
             machine.zero(self.start, ring::DATA as u64);
             machine.store32(self.at(ring::CLIENT_FORMAT), ring::FORMAT);
+            self.accept(machine, self.accepted);
             (self.requests, self.answers) = (0, 0);
             let pages = self.start..self.at(ring::LINK_BYTES);
             if machine.grant_to_service(self.number, pages) {
@@ -145,33 +131,43 @@ impl Link {
         Ok(())
     }
 
+    /// Tells the service, and each later life of it, which `features` the guest's driver has taken.
+    pub fn accept(&mut self, machine: &impl Machine, features: u32) {
+        self.accepted = features & TYPES_FEATURES;
+        machine.store32(self.at(ring::ACCEPTED_FEATURES), self.accepted);
+    }
+
     /// Hears no more of this life of the service.
     pub fn close(&mut self) {
         self.stage = Stage::Closed;
     }
 
-    /// Takes `request` if there is room for it now, and leaves one with no buffer in its place.
+    /// Takes `request` if there is room for it now below the unit `end`,
+    /// and leaves an idle one in its place.
     #[inline]
-    pub fn submit(&mut self, machine: &impl Machine, request: &mut Request) -> bool {
-        let Some(unit) = self.room.take(request.units()) else {
+    pub fn submit(
+        &mut self,
+        machine: &impl Machine,
+        request: &mut Box<Request>,
+        end: usize,
+    ) -> bool {
+        let Some(unit) = self.room.take(request.units(), end) else {
             return false;
         };
         self.made += 1;
         request.order = self.made;
-        // For this target, `mem::swap` goes byte by byte.
-        let record = &mut self.in_flight[unit];
-        *record = mem::replace(request, mem::take(record));
+        mem::swap(&mut self.in_flight[unit], request);
         self.send(machine, unit);
         true
     }
 
     /// Copies the next answer to the guest's buffers, and has `finish` give its request back, with the
-    /// bytes that were written. Says whether there was one.
+    /// address of its reply and the bytes that were written there. Says whether there was one.
     #[inline]
     pub fn receive(
         &mut self,
         machine: &impl Machine,
-        finish: impl FnOnce(&Request, u32),
+        finish: impl FnOnce(&Request, u64, u32),
     ) -> Result<bool, BadService> {
         if !self.is_open() || machine.load32(self.at(ring::ANSWER_COUNT)) == self.answers {
             return Ok(false);
@@ -180,20 +176,20 @@ impl Link {
         let answer = machine.load64(self.at(ring::answer_at(self.answers)));
         let (offset, written) = (answer as u32 as usize, (answer >> 32) as u32);
         let request = self.in_flight.get_mut(offset / UNIT).ok_or(BadService)?;
-        let is_in_flight = offset.is_multiple_of(UNIT) && !request.chain.buffers.is_empty();
+        let is_in_flight = offset.is_multiple_of(UNIT) && !request.is_idle();
         if !is_in_flight || written as usize > request.writable {
             return Err(BadService);
         }
-        let mut from = self.start + (offset + request.readable) as u64;
-        let end = from + u64::from(written);
+        let reply = self.start + (offset + request.readable) as u64;
+        let (mut from, end) = (reply, reply + u64::from(written));
         for buffer in request.buffers(true) {
             let size = buffer.bytes().min(end - from);
             machine.copy(buffer.address, from, size);
             from += size;
         }
-        finish(request, written);
+        finish(request, reply, written);
         self.room.give_back(offset / UNIT, request.units());
-        request.chain.buffers.clear();
+        request.forget();
         self.answers = self.answers.wrapping_add(1);
         Ok(true)
     }
@@ -206,13 +202,13 @@ impl Link {
         machine.revoke_from_service(self.number);
         self.room = Room::new();
         for request in &mut self.in_flight {
-            request.chain.buffers.clear();
+            request.forget();
         }
         self.follow(machine);
     }
 
     fn unanswered(&self) -> impl Iterator<Item = usize> {
-        (0..UNITS).filter(|&unit| !self.in_flight[unit].chain.buffers.is_empty())
+        (0..UNITS).filter(|&unit| !self.in_flight[unit].is_idle())
     }
 
     #[inline]
@@ -222,6 +218,11 @@ impl Link {
         for buffer in request.buffers(false) {
             machine.copy(to, buffer.address, buffer.bytes());
             to += buffer.bytes();
+        }
+        if let Some(earlier) = request.part {
+            let sector = self.at(unit * UNIT) + HEADER_SECTOR;
+            // A sum that wrapped would name the start of the disk.
+            machine.store64(sector, machine.load64(sector).saturating_add(earlier));
         }
         let entry = self.at(ring::request_at(self.requests));
         machine.store64(entry, ((unit * UNIT) | (request.queue << 32)) as u64);
@@ -237,10 +238,19 @@ impl Link {
 
     fn read_description(&self, machine: &impl Machine) -> Option<Description> {
         let kind = Kind::from_number(machine.load32(self.at(ring::DEVICE_TYPE)).into());
+        let kind = kind.filter(|kind| matches!(kind, Kind::Block | Kind::Network))?;
+        let mut features = machine.load32(self.at(ring::FEATURES)) & TYPES_FEATURES;
+        let mut config = self.read_bytes(machine, ring::CONFIG);
+        let mut most_bytes = None;
+        if kind == Kind::Block {
+            disk::add_queue(&mut features, &mut config);
+            most_bytes = disk::lift_limit(&mut features, &mut config);
+        }
         Some(Description {
-            kind: kind.filter(|kind| matches!(kind, Kind::Block | Kind::Network))?,
-            features: machine.load32(self.at(ring::FEATURES)) & TYPES_FEATURES,
-            config: self.read_bytes(machine, ring::CONFIG),
+            kind,
+            features,
+            config,
+            most_bytes,
             identity: self.read_bytes(machine, ring::IDENTITY),
         })
     }

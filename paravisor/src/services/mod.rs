@@ -10,8 +10,11 @@
 //! ```
 
 mod device;
+mod disk;
 mod interrupt;
 mod link;
+mod parts;
+mod request;
 mod room;
 mod transport;
 

@@ -4,8 +4,10 @@
 use krustvm_format::ring::{DATA, LINK_BYTES, UNIT};
 
 pub const UNITS: usize = LINK_BYTES / UNIT;
-/// The most that one request can take.
-pub const MOST_UNITS: usize = UNITS - DATA / UNIT;
+/// Those before this one hold the rings.
+pub const FIRST: usize = DATA / UNIT;
+/// Receive buffers lie below this unit, so that they always leave room for sending.
+pub const RECEIVE_END: usize = UNITS / 4 * 3;
 const PER_WORD: usize = u64::BITS as usize;
 
 /// A bit for each unit.
@@ -15,20 +17,20 @@ impl Room {
     /// Only the rings are in use.
     pub fn new() -> Self {
         let mut room = Self([0; _]);
-        room.flip(0, UNITS - MOST_UNITS);
+        room.flip(0, FIRST);
         room
     }
 
-    /// Takes the lowest `count` free units in a row, and gives the first.
-    pub fn take(&mut self, count: usize) -> Option<usize> {
+    /// Takes the lowest `count` free units in a row below `end`, and gives the first.
+    #[inline]
+    pub fn take(&mut self, count: usize, end: usize) -> Option<usize> {
         let mut start = self.next(0, false);
-        while start + count <= UNITS {
-            let end = self.next(start, true);
-            if end - start >= count {
+        while start + count <= end {
+            if count == 1 || self.next(start, true) - start >= count {
                 self.flip(start, count);
                 return Some(start);
             }
-            start = self.next(end, false);
+            start = self.next(self.next(start, true), false);
         }
         None
     }

@@ -11,6 +11,8 @@ pub const DEVICE_ID: u64 = 0x08;
 const VENDOR_ID: u64 = 0x0c;
 const DEVICE_FEATURES: u64 = 0x10;
 const DEVICE_FEATURES_SELECT: u64 = 0x14;
+const DRIVER_FEATURES: u64 = 0x20;
+const DRIVER_FEATURES_SELECT: u64 = 0x24;
 const QUEUE_SELECT: u64 = 0x30;
 const QUEUE_SIZE_MAX: u64 = 0x34;
 const QUEUE_SIZE: u64 = 0x38;
@@ -27,10 +29,11 @@ const CONFIG: u64 = 0x100;
 
 const STATUS_DRIVER_OK: u64 = 1 << 2;
 pub const INTERRUPT_USED_BUFFER: u64 = 1 << 0;
-/// A network card's.
-pub const MOST_QUEUES: usize = 2;
-/// With no more, a full receive queue leaves half of the link's pages for sending.
-const MOST_ENTRIES: u16 = 256;
+/// Of a disk, and of a network card.
+pub const QUEUES: usize = 2;
+pub const MOST_ENTRIES: u16 = 256;
+/// With no more, a card's whole receive queue fits in the link, though each buffer be a page.
+const MOST_RECEIVE_ENTRIES: u16 = 128;
 
 /// What the guest has said of a queue.
 #[derive(Clone, Copy, Default)]
@@ -43,6 +46,8 @@ pub struct Setup {
 /// What a store asks of the device.
 pub enum Order {
     Reset,
+    /// The driver has taken these of the first 32 features.
+    Accept(u32),
     Start(usize, Setup),
     Stop(usize),
     /// Some queue may have requests.
@@ -54,8 +59,9 @@ pub struct Transport {
     pub interrupt_status: u64,
     status: u64,
     features_select: u64,
+    driver_features_select: u64,
     queue_select: usize,
-    setups: [Setup; MOST_QUEUES],
+    setups: [Setup; QUEUES],
 }
 
 impl Transport {
@@ -79,9 +85,10 @@ impl Transport {
                 let all = u64::from(device.features) | INDIRECT_DESC | VERSION_1;
                 all >> (32 * self.features_select) & u64::from(u32::MAX)
             }
-            (QUEUE_SIZE_MAX, Some(device)) if self.queue_select < queues(device.kind) => {
-                MOST_ENTRIES.into()
+            (QUEUE_SIZE_MAX, Some(device)) if receives_frames(device.kind, self.queue_select) => {
+                MOST_RECEIVE_ENTRIES.into()
             }
+            (QUEUE_SIZE_MAX, Some(_)) if setup.is_some() => MOST_ENTRIES.into(),
             (CONFIG.., Some(device)) => {
                 let bytes = device.config.iter().skip((offset - CONFIG) as usize);
                 let highest_first = bytes.take(size as usize).rev();
@@ -108,6 +115,10 @@ impl Transport {
                 return Some(Order::Look);
             }
             DEVICE_FEATURES_SELECT => self.features_select = value,
+            DRIVER_FEATURES_SELECT => self.driver_features_select = value,
+            DRIVER_FEATURES if self.driver_features_select == 0 => {
+                return Some(Order::Accept(value as u32));
+            }
             QUEUE_SELECT => self.queue_select = value as usize,
             _ => return self.set_up_queue(offset, access),
         }
@@ -136,9 +147,7 @@ impl Transport {
     }
 }
 
-fn queues(kind: Kind) -> usize {
-    match kind {
-        Kind::Network => MOST_QUEUES,
-        _ => 1,
-    }
+/// Whether the `queue` with this index holds its buffers until a frame comes, which may be never.
+pub fn receives_frames(kind: Kind, queue: usize) -> bool {
+    kind == Kind::Network && queue == 0
 }

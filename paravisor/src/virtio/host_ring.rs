@@ -4,6 +4,7 @@
 //! The host can rewrite all of it at any time. So of its contents only the used ring is ever read,
 //! and that only chooses among the requests that are recorded here, and whether a doorbell rings.
 
+use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::mem;
 use core::sync::atomic::{Ordering, fence};
@@ -30,7 +31,8 @@ pub struct HostRing {
     has_indirect: bool,
     has_event_index: bool,
     /// For each descriptor that has ever been used, the request that it heads, if any.
-    requests: Vec<Request>,
+    #[allow(clippy::vec_box, reason = "a record changes places without a copy")]
+    requests: Vec<Box<Request>>,
     /// Those of them that are free now.
     free: Vec<u16>,
     in_flight: u16,
@@ -93,7 +95,7 @@ impl HostRing {
     /// Adds an open request, and leaves an idle one in its place. The host sees it after
     /// [`Self::publish`].
     #[inline]
-    pub fn add(&mut self, machine: &impl Machine, request: &mut Request) {
+    pub fn add(&mut self, machine: &impl Machine, request: &mut Box<Request>) {
         let head = match request.table {
             Some(table) => {
                 for (index, piece) in (0..).zip(&mut request.pieces) {
@@ -117,9 +119,7 @@ impl HostRing {
                 request.pieces[0].descriptor
             }
         };
-        // For this target, `mem::swap` goes byte by byte.
-        let record = &mut self.requests[usize::from(head)];
-        *record = mem::replace(request, mem::take(record));
+        mem::swap(&mut self.requests[usize::from(head)], request);
         let entry = self.slot(self.next_available) * AVAILABLE_ENTRY_BYTES;
         machine.store16(self.areas.driver + ENTRIES + entry, head);
         self.next_available = self.next_available.wrapping_add(1);
@@ -216,7 +216,7 @@ impl HostRing {
     #[inline]
     fn take_descriptor(&mut self) -> u16 {
         self.free.pop().unwrap_or_else(|| {
-            self.requests.push(Request::default());
+            self.requests.push(Box::default());
             (self.requests.len() - 1) as u16
         })
     }

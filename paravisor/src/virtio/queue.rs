@@ -5,6 +5,7 @@
 //! whenever there may be room, so a full pool only makes I/O slower. A request that is too large ever
 //! to find room fails if it is a disk's. Any other has no way to fail, and stops the VM.
 
+use alloc::boxed::Box;
 use core::sync::atomic::{AtomicBool, AtomicU16, Ordering};
 
 use super::balloon;
@@ -97,7 +98,7 @@ struct State {
     host: HostRing,
     /// The request that has last been taken from the guest, and the plan for it while it waits.
     chain: Chain,
-    next: Request,
+    next: Box<Request>,
     /// What its requests in flight count against its share of the pool.
     held: u64,
     /// Of its device.
@@ -123,7 +124,7 @@ impl Queue {
                 guest,
                 host,
                 chain: Chain::default(),
-                next: Request::default(),
+                next: Box::default(),
                 held: 0,
                 queue_pairs: 1,
                 turn: Turn::default(),

@@ -5,5 +5,6 @@ mod block;
 mod formats;
 mod label;
 mod net;
+mod offloads;
 mod rig;
 mod rules;

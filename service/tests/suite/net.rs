@@ -49,11 +49,12 @@ fn frames_wait_for_room_and_leave_in_order() {
 #[test]
 fn frame_waits_for_a_buffer_and_is_lost_if_that_is_too_small() {
     let (mut rig, mut net) = start();
-    rig.arriving.extend([vec![1; 101], vec![2; 100]]);
+    rig.arriving
+        .extend([(vec![1; 101], false), (vec![2; 100], false)]);
     net.turn(&mut rig).unwrap();
     assert_eq!(rig.arriving.len(), 2);
     rig.post(request(0, 0, 0, 112), &[]);
-    net.turn(&mut rig).unwrap();
+    while net.turn(&mut rig).unwrap() {}
     assert_eq!(rig.take_answers(), [(ring::DATA as u32, 112)]);
     assert_eq!(
         rig.link[ring::DATA + 12..][..101],
@@ -77,12 +78,13 @@ proptest! {
 
     #[test]
     fn hostile_client_crashes_no_sandbox_and_sends_no_oversized_frame(
-        steps in prop::collection::vec((any_request(), 0..2048_usize, any::<bool>(), prop::option::weighted(0.05, any::<u32>())), 1..100),
+        steps in prop::collection::vec((any_request(), 0..2033_usize, any::<bool>(), prop::option::weighted(0.05, any::<u32>())), 1..100),
     ) {
         let (mut rig, mut net) = start();
         for (request, arriving, has_room, count) in steps {
             rig.post(request, &[]);
-            rig.arriving.push_back(vec![9; arriving]);
+            rig.arriving.push_back((vec![9; arriving], has_room));
+            rig.store(ring::ACCEPTED_FEATURES, request.writable << 14 | request.readable);
             rig.has_room = has_room;
             count.inspect(|&count| rig.store(ring::REQUEST_COUNT, count));
             if net.turn(&mut rig).is_err() {

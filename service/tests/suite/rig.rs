@@ -5,11 +5,12 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use krustvm_format::ring::{self, LINK_BYTES, Request};
-use krustvm_service::abi::{Call, Operation, SECTOR, STAGING_BYTES, Terms};
+use krustvm_service::abi::{Call, Envelope, Operation, SECTOR, STAGING_BYTES, Slots, Terms};
 use krustvm_service::config::{Client, Owner};
 use krustvm_service::program::Sandbox;
 use krustvm_service::rules::disk::{Account, Checked};
 use proptest::test_runner::{Config, RngSeed};
+use zerocopy::IntoBytes;
 
 /// The client's range of the disk. The bytes around it are other clients'.
 pub const RANGE: Range<usize> = 0x1_0000..0x5_0000;
@@ -59,7 +60,9 @@ pub struct Rig {
     pub commands: Vec<Checked>,
     pub sent: Vec<Vec<u8>>,
     pub has_room: bool,
-    pub arriving: VecDeque<Vec<u8>>,
+    /// Each frame, and whether the card has found its checksum right.
+    pub arriving: VecDeque<(Vec<u8>, bool)>,
+    next_slot: u32,
     pub rings: u32,
     answers: u32,
 }
@@ -77,6 +80,7 @@ impl Rig {
             sent: Vec::new(),
             has_room: true,
             arriving: VecDeque::new(),
+            next_slot: u32::MAX - 2,
             rings: 0,
             answers: 0,
         };
@@ -124,6 +128,23 @@ impl Rig {
         self.account.end(command.tag, is_done);
     }
 
+    fn fill_slots(&mut self, most: u64) -> Slots {
+        let (first, count) = (self.next_slot, self.arriving.len().min(most as usize));
+        for (frame, is_checked) in self.arriving.drain(..count) {
+            let envelope = Envelope {
+                bytes: frame.len() as u64,
+                is_checked: is_checked.into(),
+            };
+            let slot = [envelope.as_bytes(), &frame].concat();
+            self.staging[Slots::offset(self.next_slot)..][..slot.len()].copy_from_slice(&slot);
+            self.next_slot = self.next_slot.wrapping_add(1);
+        }
+        Slots {
+            first,
+            count: count as u32,
+        }
+    }
+
     pub fn neighbours_are_unharmed(&self) -> bool {
         let others = self.disk[..RANGE.start]
             .iter()
@@ -167,11 +188,7 @@ impl Sandbox for Rig {
                 self.sent.push(self.staging[..bytes as usize].into())
             }
             Call::Send(_) => return None,
-            Call::Receive => {
-                let frame = self.arriving.pop_front()?;
-                self.staging[2048..][..frame.len()].copy_from_slice(&frame);
-                return Some(2048 | (frame.len() as u64) << 32);
-            }
+            Call::Receive(most) => return Some(zerocopy::transmute!(self.fill_slots(most))),
             Call::Wait | Call::Yield | Call::Quit => {
                 unreachable!("only the loop around a program ends turns")
             }

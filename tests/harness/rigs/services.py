@@ -2,6 +2,7 @@
 """A host with service VMs for its disk and its card, and stock guests that are their clients."""
 
 import json
+import random
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,7 +11,7 @@ import pytest
 
 from tests.harness.rigs.assign import CARD, DISK, FILE, behind_a_port, bind, disk_behind_a_port
 from tests.harness.rigs.dma import CLOSED
-from tests.harness.rigs.host import PROGRAMS, sh, status
+from tests.harness.rigs.host import PROGRAMS, eventually, sh, status
 from tests.harness.rigs.hostile import compromised_host
 from tools.crates import krustvm
 from tools.images import busybox
@@ -20,10 +21,12 @@ from tools.lab.programs import c_program
 
 slow = pytest.mark.slow("services", packages=["device-tree-compiler"])
 
-_PROGRAMS = ("frames", "journal", "reads")
+_PROGRAMS = ("frames", "journal", "requests")
 RANGE_MIB = 7
 OWN_DISK = "/dev/$(ls /sys/devices/platform/*.service-disks/virtio*/block)"
 OWN_CARD = "$(ls /sys/devices/platform/*.service-net/virtio*/net)"
+SENDER = "10.0.2.100"
+STREAM = random.Random(0).randbytes(4 << 20)
 
 
 def mac(number):
@@ -80,17 +83,20 @@ def with_the_command():
 
 
 @contextmanager
-def serving_host(kernel, images, **options):
+def serving_host(kernel, images, more_devices=(), **options):
     """Has `images` in its working directory, and both devices with VFIO.
 
-    Its `disk` is the file behind the disk. The network leads only to the emulator's TFTP server.
+    Its `disk` is the file behind the disk. The network leads only to the emulator's TFTP server,
+    and to one that sends STREAM over TCP.
     """
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "file").write_bytes(FILE)
         devices = disk_behind_a_port(folder)
-        devices += ["-netdev", f"user,id=net,restrict=on,tftp={folder}"]
-        devices += behind_a_port(2, "igb,netdev=net,romfile=")
+        (folder / "stream").write_bytes(STREAM)
+        sender = f"guestfwd=tcp:{SENDER}:7-cmd:cat {folder}/stream"
+        devices += ["-netdev", f"user,id=net,restrict=on,tftp={folder},{sender}"]
+        devices += [*behind_a_port(2, "igb,netdev=net,romfile="), *more_devices]
         files = {f"/lab/{image.name}": image for image in images}
         options = {"smmu": True, "secret": True, "append": CLOSED, "qemu": devices, **options}
         with compromised_host(kernel, "krustvm", files=files, **options) as host:
@@ -143,3 +149,21 @@ class Client(Guest):
             *(map(int, line.split()) for line in result.splitlines()), strict=True
         )
         return sum(counts), max(longest) / 1e6
+
+    def start_stream(self, receiver):
+        """Sends numbers to another client over one TCP connection, until `end_stream`."""
+        sh(receiver, "sleep 1d | nc -l -p 7 >/tmp/got &")
+        eventually(lambda: ":7 " in sh(receiver, "netstat -ltn"), "the receiver")
+        numbers = "until [ -e /tmp/enough ]; do seq $((n + 1)) $((n += 500)); sleep 1; done"
+        send = f"tee /tmp/sent | nc {address(receiver.number)} 7 >/dev/null"
+        sh(self, f"n=0; ({numbers}; touch /tmp/ended) | {send} &")
+
+    def end_stream(self, receiver):
+        """Gives how many bytes have arrived as they were sent, which must be all."""
+        sh(self, "touch /tmp/enough; until [ -e /tmp/ended ]; do sleep 1; done")
+
+        def has_all():
+            return sh(self, "md5sum </tmp/sent") == sh(receiver, "md5sum </tmp/got")
+
+        eventually(has_all, "the end of the stream")
+        return int(sh(receiver, "wc -c </tmp/got"))

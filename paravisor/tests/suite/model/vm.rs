@@ -177,6 +177,10 @@ impl Vm {
 }
 
 impl Machine for Vm {
+    fn load8(&self, address: u64) -> u8 {
+        self.load(address, 1) as u8
+    }
+
     fn load16(&self, address: u64) -> u16 {
         self.load(address, 2) as u16
     }

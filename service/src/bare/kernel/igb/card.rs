@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
-//! An Intel 82576, with one ring each way and no offload. Rcore has just reset it.
+//! An Intel 82576, with one ring each way. Rcore has just reset it, so it verifies checksums.
 
 use crate::bare::kernel::memory::{Buffer, Memory, order_device_reads};
 use crate::bare::kernel::mmio::Registers;
@@ -52,6 +52,11 @@ const VECTOR: u32 = 1 << 0;
 // The second word of a descriptor.
 const RECEIVED_DONE: u64 = 1 << 0;
 const RECEIVED_LAST: u64 = 1 << 1;
+const RECEIVED_IGNORE_CHECKSUMS: u64 = 1 << 2;
+/// It has verified a UDP or a TCP checksum.
+const RECEIVED_CHECKED: u64 = 1 << 4 | 1 << 5;
+/// That or the IP header's is wrong.
+const RECEIVED_WRONG_CHECKSUM: u64 = 1 << 29 | 1 << 30;
 const RECEIVED_DAMAGED: u64 = 1 << 31;
 /// An advanced descriptor of a whole frame, which gets a checksum and whose end is reported.
 const SEND: u64 = 3 << 20 | 1 << 24 | 1 << 25 | 1 << 27 | 1 << 29;
@@ -59,7 +64,7 @@ const SENT: u64 = 1 << 32;
 
 const LEAST_FRAME_BYTES: usize = 60;
 const ENTRIES: usize = 256;
-pub const BUFFER_BYTES: usize = 2048;
+const BUFFER_BYTES: usize = 2048;
 
 struct Ring {
     /// The offset of its registers.
@@ -183,9 +188,10 @@ impl Card {
         status.is_some_and(|status| status & RECEIVED_DONE != 0)
     }
 
-    /// Has `take` look at the next frame, unless that is damaged. Says whether there was one.
+    /// Has `take` look at the next frame, unless that is damaged, and tells it whether the frame's
+    /// checksum is known to be right. Says whether there was one.
     #[inline]
-    pub fn receive(&mut self, take: impl FnOnce(Buffer)) -> bool {
+    pub fn receive(&mut self, take: impl FnOnce(Buffer, bool)) -> bool {
         let ring = &mut self.receiving;
         let Some(status) = ring.status().filter(|status| status & RECEIVED_DONE != 0) else {
             return false;
@@ -193,7 +199,9 @@ impl Card {
         order_device_reads();
         let bytes = usize::from((status >> 32) as u16);
         if status & (RECEIVED_LAST | RECEIVED_DAMAGED) == RECEIVED_LAST && bytes <= BUFFER_BYTES {
-            take(ring.buffer(ring.head).part(0, bytes));
+            let is_checked = status & RECEIVED_CHECKED != 0
+                && status & (RECEIVED_IGNORE_CHECKSUMS | RECEIVED_WRONG_CHECKSUM) == 0;
+            take(ring.buffer(ring.head).part(0, bytes), is_checked);
         }
         ring.pop();
         ring.push(0);

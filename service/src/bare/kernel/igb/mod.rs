@@ -4,54 +4,22 @@
 //! A frame is checked only once it is in the card's own buffer, which no sandbox can change.
 
 mod card;
+mod inbox;
 
 use krustvm_format::Peers;
 
-use super::memory::{Buffer, Staging};
+use super::memory::Buffer;
 use super::{Clients, Driver, Resources, each, rcore, time};
 use crate::abi::{Call, MOST_FRAME_BYTES, Terms};
 use crate::config::Client;
 use crate::rules::switch::{self, Route};
-use card::{BUFFER_BYTES, Card};
+use card::Card;
+use inbox::Inbox;
 
-/// The frames that can wait for one client. They follow the one that it sends, in its staging.
-const INBOX_FRAMES: usize = 256;
 /// The most frames that one poll takes from the card.
 const BATCH: usize = 64;
 /// A card that has a link and sends nothing for this long is reset, by a restart.
 const PATIENCE_SECONDS: u64 = 60;
-
-/// The frames for one client. When it is full, further ones are lost.
-struct Inbox {
-    staging: Staging,
-    lengths: [u16; INBOX_FRAMES],
-    put: usize,
-    taken: usize,
-}
-
-impl Inbox {
-    fn offset(count: usize) -> usize {
-        (1 + count % INBOX_FRAMES) * BUFFER_BYTES
-    }
-
-    #[inline]
-    fn put(&mut self, frame: Buffer) {
-        // The sandbox may still be reading the last one that it has taken.
-        if self.put - self.taken < INBOX_FRAMES - 1 {
-            let place = self.staging.part(Self::offset(self.put), frame.len());
-            place.copy_from(frame);
-            self.lengths[self.put % INBOX_FRAMES] = frame.len() as u16;
-            self.put += 1;
-        }
-    }
-
-    #[inline]
-    fn take(&mut self) -> Option<u64> {
-        let count = Some(self.taken).filter(|&taken| taken != self.put)?;
-        self.taken += 1;
-        Some(Self::offset(count) as u64 | u64::from(self.lengths[count % INBOX_FRAMES]) << 32)
-    }
-}
 
 struct Switch {
     clients: &'static [Client],
@@ -70,8 +38,8 @@ impl Switch {
     }
 
     #[inline]
-    fn deliver(&mut self, clients: Clients, frame: Buffer) {
-        each(clients).for_each(|client| self.inboxes[client].put(frame));
+    fn deliver(&mut self, clients: Clients, frame: Buffer, is_checked: bool) {
+        each(clients).for_each(|client| self.inboxes[client].put(frame, is_checked));
         self.news |= clients;
     }
 }
@@ -86,17 +54,11 @@ pub struct Igb {
 
 impl Driver for Igb {
     fn start(resources: Resources) -> Self {
-        let inbox = |number: usize| Inbox {
-            staging: resources.stagings[number],
-            lengths: [0; _],
-            put: 0,
-            taken: 0,
-        };
         Self {
             card: Card::start(&resources.device, resources.memory),
             switch: Switch {
                 clients: resources.config.clients(),
-                inboxes: core::array::from_fn(inbox),
+                inboxes: core::array::from_fn(|number| Inbox::new(resources.stagings[number])),
                 news: 0,
             },
             deadline: None,
@@ -104,8 +66,7 @@ impl Driver for Igb {
     }
 
     fn admit(&mut self, client: usize) -> Option<Terms> {
-        let inbox = &mut self.switch.inboxes[client];
-        inbox.taken = inbox.put;
+        self.switch.inboxes[client].clear();
         Some(Terms {
             mac: self.switch.clients[client].mac,
             ..Terms::NONE
@@ -116,7 +77,9 @@ impl Driver for Igb {
     fn call(&mut self, client: usize, call: Call, _: bool) -> Option<u64> {
         match call {
             Call::Send(bytes) => self.send(client, (bytes as usize).min(MOST_FRAME_BYTES)),
-            Call::Receive => self.switch.inboxes[client].take(),
+            Call::Receive(most) => {
+                Some(zerocopy::transmute!(self.switch.inboxes[client].take(most)))
+            }
             _ => None,
         }
     }
@@ -124,7 +87,9 @@ impl Driver for Igb {
     #[inline]
     fn poll(&mut self) -> Clients {
         let switch = &mut self.switch;
-        let mut take = |frame| switch.deliver(switch.route(None, frame).clients, frame);
+        let mut take = |frame, is_checked| {
+            switch.deliver(switch.route(None, frame).clients, frame, is_checked);
+        };
         for _ in 0..BATCH {
             if !self.card.receive(&mut take) {
                 break;
@@ -167,7 +132,7 @@ impl Igb {
             }
             return None;
         }
-        self.switch.deliver(route.clients, frame);
+        self.switch.deliver(route.clients, frame, false);
         Some(0)
     }
 }

@@ -3,6 +3,9 @@
 //!
 //! The link's offsets are written out here, as docs/reference/services.md has them.
 
+mod card;
+mod disk;
+
 use std::collections::BTreeMap;
 
 use krustvm_paravisor::LinkState;
@@ -10,6 +13,7 @@ use krustvm_paravisor::LinkState;
 use crate::guest::*;
 use crate::random::{effort, for_seeds};
 
+const NETWORK: u64 = 1;
 const BLOCK: u64 = 2;
 const DEVICE_ID: u64 = SERVICE.start + 0x08;
 const DOORBELL: u64 = SERVICE.start + 0x50;
@@ -28,6 +32,8 @@ struct Scene {
     ring: Ring,
     /// By the id of each request in flight, what it sends and where its reply goes.
     in_flight: BTreeMap<u64, (Vec<u8>, Buffer)>,
+    /// The other words that each life of the service writes before its greeting, by their offsets.
+    description: &'static [(u64, u64)],
     requests: u64,
     answers: u64,
 }
@@ -44,25 +50,32 @@ fn reply_to(bytes: &[u8], size: u64) -> Vec<u8> {
 
 impl Scene {
     fn new() -> Self {
+        Self::of(BLOCK, &[])
+    }
+
+    fn of(kind: u64, description: &'static [(u64, u64)]) -> Self {
         let rig = Rig::with_service();
         let ring = Ring::new(&rig, 256, INDIRECT_DESC);
         let mut scene = Self {
             rig,
             ring,
             in_flight: BTreeMap::new(),
+            description,
             requests: 0,
             answers: 0,
         };
-        scene.start_service(BLOCK);
-        assert_eq!(scene.rig.read(DEVICE_ID, 4), BLOCK);
-        scene.start_driver();
+        scene.start_service(kind);
+        assert_eq!(scene.rig.read(DEVICE_ID, 4), kind);
+        scene.start_queue(0, &scene.ring);
+        scene.rig.write(DEVICE_STATUS, 4, 0xf);
         scene.rig.write(ENABLE, 4, 1 << (SERVICE_INTERRUPT % 32));
         scene
     }
 
-    fn start_driver(&self) {
-        let [descriptors, driver, device] = self.ring.areas;
+    fn start_queue(&self, index: u64, ring: &Ring) {
+        let [descriptors, driver, device] = ring.areas;
         for (offset, value) in [
+            (0x30, index),
             (0x38, 256),
             (0x80, descriptors),
             (0x90, driver),
@@ -71,7 +84,20 @@ impl Scene {
         ] {
             self.rig.write(SERVICE.start + offset, 4, value);
         }
-        self.rig.write(DEVICE_STATUS, 4, 0xf);
+    }
+
+    fn second_queue(&self) -> Ring {
+        let ring = Ring::new(&self.rig, 256, INDIRECT_DESC);
+        self.start_queue(1, &ring);
+        ring
+    }
+
+    fn buffer(&self, size: u64, is_writable: bool) -> Buffer {
+        Buffer {
+            address: self.rig.allocate(size, 24),
+            size,
+            is_writable,
+        }
     }
 
     fn change_link(&self, state: LinkState) {
@@ -97,6 +123,9 @@ impl Scene {
             1,
             "its format, and no request"
         );
+        for &(offset, word) in self.description {
+            self.rig.memory().store(LINK.start + offset, 4, word);
+        }
         self.rig.memory().store(LINK.start + 0x84, 4, kind);
         self.rig.memory().store(LINK.start + 0x80, 4, 1);
         (self.requests, self.answers) = (0, 0);
@@ -110,12 +139,10 @@ impl Scene {
 
     /// Gives the request's id.
     fn send(&mut self, bytes: Vec<u8>, room: u64) -> u64 {
-        let buffer = |size, is_writable| Buffer {
-            address: self.rig.allocate(size, 24),
-            size,
-            is_writable,
-        };
-        let (sent, reply) = (buffer(bytes.len() as u64, false), buffer(room, true));
+        let (sent, reply) = (
+            self.buffer(bytes.len() as u64, false),
+            self.buffer(room, true),
+        );
         self.rig.memory().write(sent.address, &bytes);
         let id = self.ring.add(&self.rig, &[sent, reply]).unwrap();
         self.in_flight.insert(id, (bytes, reply));
@@ -322,7 +349,7 @@ fn service_that_writes_anything_reaches_only_the_buffers_that_are_for_it() {
 
 #[test]
 fn disk_cannot_come_back_as_a_network_card_as_another_disk_or_under_another_key() {
-    for (kind, changed) in [(1, 0xc0), (BLOCK, 0xa0), (BLOCK, 0xbc)] {
+    for (kind, changed) in [(NETWORK, 0xc0), (BLOCK, 0xa0), (BLOCK, 0xbc)] {
         let mut scene = Scene::new();
         let id = scene.send(data(1, 16), 1);
         scene.change_link(LinkState::Up);
