@@ -18,7 +18,7 @@ _DISK = "/dev/nvme0n1"
 def _entered(machine: Machine) -> Iterator[System]:
     machine.run(f"until [ -e {_DISK} ]; do sleep 1; done")
     give_to_vfio(machine, _FUNCTION)
-    with Guest(machine, ["-device", f"vfio-pci,host={_FUNCTION}"], has_nvme=True) as guest:
+    with Guest(machine, ["-device", f"vfio-pci,host={_FUNCTION}"], more_drivers=True) as guest:
         guest.boot()
         guest.run(f"until [ -e {_DISK} ]; do sleep 1; done")
         # With more, how many requests share an interrupt is luck.

@@ -13,7 +13,8 @@ from tools.linux import kbuild, source
 
 _SHELL = ("bash", "coreutils", "dash", "diffutils", "findutils", "grep", "gzip", "mawk", "sed")
 _COMPILER = ("bc", "bison", "flex", "gcc", "libc6-dev", "make", "perl-base", "hostname")
-_PROGRAMS = ("apache2-bin", "fio", "memcached", "netperf", "redis-server", "rt-tests", "util-linux")
+_PROGRAMS = ("apache2-bin", "fio", "memcached", "netperf", "redis-server", "rt-tests")
+_TOOLS = ("dmsetup", "util-linux")
 _PAGE_BYTES = 41 * 1024
 _FILE_SYSTEM_MIB = 3072
 # Beyond the file system, the disk has room for fio.
@@ -63,7 +64,7 @@ def image() -> Path:
         say("Putting the workloads on a disk image")
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             root = Path(scratch) / "root"
-            bootstrap.extract([*_SHELL, *_COMPILER, *_PROGRAMS], root, non_free=True)
+            bootstrap.extract([*_SHELL, *_COMPILER, *_PROGRAMS, *_TOOLS], root, non_free=True)
             for name in ("dev", "proc", "srv", "sys", "tmp"):
                 (root / name).mkdir(exist_ok=True)
             (root / "usr/bin/awk").symlink_to("mawk")

@@ -38,5 +38,5 @@ def contents() -> dict[str, Path | bytes]:
         "signed.img": _signed(image, initrd),
         "stock-Image": debian.stock_kernel(),
         "stock-initrd": guest.initrd(stock=True),
-        "stock-nvme-initrd": guest.initrd(stock=True, has_nvme=True),
+        "stock-full-initrd": guest.initrd(stock=True, more_drivers=True),
     }

@@ -36,10 +36,12 @@ _DISKS_THROUGH_DMA_API = (
     *("-global", "virtio-blk-device.iommu_platform=on"),
 )
 STOCK_DRIVERS = ("virtio_pci", "virtio_blk", "virtio_net", "crc32c_generic", "ext4")
+# Only the jobs that use these load them, so that a boot is not measured with them.
+_MORE_DRIVERS = ("nvme", "aes_ce_blk", "dm_crypt")
 
 
-def initrd(*, stock: bool = False, has_nvme: bool = False) -> bytes:
-    names = (*STOCK_DRIVERS, "nvme") if has_nvme else STOCK_DRIVERS
+def initrd(*, stock: bool = False, more_drivers: bool = False) -> bytes:
+    names = (*STOCK_DRIVERS, *_MORE_DRIVERS) if more_drivers else STOCK_DRIVERS
     drivers = debian.stock_modules(*names) if stock else {}
     return busybox.guest_initrd({"/guest-shell": SHELL, **drivers})
 
@@ -53,11 +55,11 @@ class Guest(Session):
         image: str | None = None,
         kind: str | None = None,
         gib: int = GIB,
-        has_nvme: bool = False,
+        more_drivers: bool = False,
     ) -> None:
         """A `kind` takes the place of the setup's, and a signed `image` that of its kernel."""
         stem = f"{FOLDER}/{'stock-' if machine.setup.stock else ''}"
-        files = f"{stem}{'nvme-' if has_nvme and machine.setup.stock else ''}initrd"
+        files = f"{stem}{'full-' if more_drivers and machine.setup.stock else ''}initrd"
         line = f"swiotlb=force {LINE}" if machine.setup.bounces else LINE
         parts = ["-kernel", f"{stem}Image", "-initrd", files, "-append", line]
         if machine.setup.bounces:

@@ -72,7 +72,7 @@ def test_a_word_chooses_both_sides_of_the_stock_guest_and_drops_groups_without_i
         "life": (STOCK_NVHE, STOCK),
         "assigned": (STOCK_NVHE, STOCK),
         "services": (STOCK_NVHE, STOCK),
-        "encrypted": (STOCK,),
+        "encrypted": (STOCK_NVHE, STOCK),
     }
 
 
