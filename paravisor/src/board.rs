@@ -84,12 +84,16 @@ impl Board {
         }
     }
 
-    /// How much of the end of the paravisor's memory is for its services. This needs no heap.
-    pub fn link_bytes(header: &abi::ParavisorHeader) -> u64 {
+    /// How many services it has. This needs no heap.
+    pub fn count_services(header: &abi::ParavisorHeader) -> u64 {
         let mut listed = header.regions[..header.nr_regions as usize].iter();
         let transports = listed.find(|region| region.part == Part::Services as u64);
-        let count = transports.map_or(0, |region| region.range.size / SERVICE_REGISTER_BYTES);
-        count * LINK_BYTES as u64
+        transports.map_or(0, |region| region.range.size / SERVICE_REGISTER_BYTES)
+    }
+
+    /// How much of the end of the paravisor's memory is for their links.
+    pub fn link_bytes(header: &abi::ParavisorHeader) -> u64 {
+        Self::count_services(header) * LINK_BYTES as u64
     }
 
     pub(crate) fn links(&self) -> Span {

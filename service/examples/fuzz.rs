@@ -16,7 +16,7 @@ use krustvm_service::program::block::{Block, Plain};
 use krustvm_service::program::net::Net;
 use krustvm_service::program::{Program, Sandbox};
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
-use rig::{Rig, TERMS};
+use rig::{OUTCOMES, Rig, TERMS};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut input = Unstructured::new(bytes);
@@ -38,7 +38,8 @@ fn run<P: Program>(input: &mut Unstructured) -> Result<()> {
             ),
             2 => rig.store(ring::ACCEPTED_FEATURES, input.arbitrary()?),
             3 if !rig.commands.is_empty() => {
-                rig.complete(input.choose_index(rig.commands.len())?, input.arbitrary()?);
+                let index = input.choose_index(rig.commands.len())?;
+                rig.complete(index, *input.choose(&OUTCOMES)?);
             }
             4 => rig.has_room = input.arbitrary()?,
             5 => rig.arriving.push_back((frame(input)?, input.arbitrary()?)),

@@ -63,9 +63,10 @@ impl Terms {
 }
 
 /// What a disk is to do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[allow(missing_docs)]
 pub enum Operation {
+    #[default]
     Read,
     Write,
     Flush,
@@ -95,7 +96,7 @@ pub enum Call {
     Ring,
     /// Gives 0 if the disk has taken the command.
     Submit(Command),
-    /// Gives a tag whose command has ended, plus [`FAILED`] if it has failed.
+    /// Gives a tag whose command has ended, plus its [`Outcome`].
     Finished,
     /// Sends this many bytes from the start of the staging. Gives nothing if there is no room yet.
     Send(u64),
@@ -134,8 +135,35 @@ pub struct Envelope {
     pub is_checked: u64,
 }
 
-/// See [`Call::Finished`].
-pub const FAILED: u64 = 1 << 32;
+/// How a disk has ended a command.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// It has succeeded.
+    Done = 0,
+    /// It has failed, and would again.
+    Failed = 1,
+    /// It has failed, and another try may succeed.
+    TryAgain = 2,
+}
+
+impl Outcome {
+    /// The answer to [`Call::Finished`], for the command with this `tag`.
+    pub fn join(self, tag: u32) -> u64 {
+        u64::from(tag) | (self as u64) << 32
+    }
+
+    /// Gives the tag and the outcome in such an answer.
+    #[inline]
+    pub fn split(answer: u64) -> (usize, Self) {
+        let outcome = match answer >> 32 {
+            0 => Self::Done,
+            1 => Self::Failed,
+            _ => Self::TryAgain,
+        };
+        (answer as u32 as usize, outcome)
+    }
+}
+
 /// Stands for nothing in x0.
 pub const NOTHING: u64 = u64::MAX;
 

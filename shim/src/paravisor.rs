@@ -7,7 +7,8 @@
 use alloc::vec::Vec;
 
 use krustvm_format::paravisor::{
-    Header, MAX_REGIONS, Part, Range, Region, SERVICE_REGISTER_BYTES, STACK_BYTES,
+    Header, MAX_REGIONS, Part, Range, Region, SERVICE_HEAP_BYTES, SERVICE_REGISTER_BYTES,
+    STACK_BYTES,
 };
 use krustvm_format::ring::LINK_BYTES;
 use krustvm_format::shim::Refusal;
@@ -121,7 +122,7 @@ fn place(ram: &[Span], image: &Span, vcpus: u64, services: u64) -> Option<Span> 
     let round_down = |bytes: u64| bytes - bytes % HUGE_PAGE;
     let total: u64 = ram.iter().map(|ram| ram.end - ram.start).sum();
     let share = (total / RAM_DIVISOR).clamp(MIN_BYTES, MAX_BYTES);
-    let links = (services * LINK_BYTES as u64).next_multiple_of(HUGE_PAGE);
+    let links = (services * (LINK_BYTES as u64 + SERVICE_HEAP_BYTES)).next_multiple_of(HUGE_PAGE);
     let size = round_down(share) + round_down(vcpus * STACK_BYTES) + links;
     ram.iter()
         .filter(|ram| ram.end - ram.start >= 2 * size)

@@ -310,6 +310,6 @@ fn services_get_transports_of_their_own_and_an_interrupt_that_no_device_has() {
         (transports.span, transports.interrupt),
         (0x120_0000..0x120_0600, 223)
     );
-    assert_eq!(without.memory.start - with.memory.start, 4 << 20);
+    assert_eq!(without.memory.start - with.memory.start, 6 << 20);
     assert!(Plan::new(&virt(false, 1), &RAM, &(0..0), None, 1).is_err());
 }

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness.rigs.host import PAGE, Log, backend, boot, sh, slow, vm_of
+from tests.harness.rigs.host import PAGE, Log, backend, boot, eventually, sh, slow, vm_of
 from tests.harness.rigs.pages import Pages
 from tools.common.process import output
 from tools.lab.guest import Guest
@@ -38,12 +38,20 @@ def pages(host):
         yield Pages(guest)
 
 
+def may_warn(host):
+    """The kernel prints only ten of a VM's warnings in five seconds."""
+    now = float(sh(host, "cat /proc/uptime").split()[0])
+    times = re.findall(r"([\d.]+)\] krustvm: VM \d+: host ", host.log())
+    return sum(float(time) > now - 6 for time in times) < 10
+
+
 @pytest.fixture
 def touched(host, protected, pages):
     """Gives a new page, and checks the log and the guest's view of its memory afterwards."""
 
     @contextmanager
     def touch(access):
+        eventually(lambda: may_warn(host), "the end of the log's rate limit")
         page, log, before = pages.take(), Log(host), pages.changed()
         yield page
         if protected:

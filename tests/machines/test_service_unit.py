@@ -30,8 +30,8 @@ def powered_on(tmp_path):
     with host_system.with_packages(host_debs.build(Spec.host())) as root:
         driverctl = bootstrap.unpacked("driverctl")
         output("cp", "-a", "--keep-directory-symlink", f"{driverctl}/.", root)
-        bootstrap.run(root, "passwd -qd root; mkdir -p /etc/krustvm/services")
-        shutil.copy(service, root / "etc/krustvm/services")
+        bootstrap.run(root, "passwd -qd root")
+        shutil.copy(service, root / "root")
         (image := tmp_path / "root.img").touch()
         ext4.write(root, image, 0, 1500)
         (kernel,), (initrd,) = (root.glob(f"boot/{name}-*") for name in ("vmlinuz", "initrd.img"))
@@ -59,7 +59,7 @@ def shown(console, field):
 
 
 def await_service(console):
-    settled = f"systemctl is-active {UNIT} | grep -qx -e active -e failed"
+    settled = f"systemctl is-active {UNIT} | grep -qx active"
     console.sh(f"until {settled}; do sleep 1; done; systemctl -n 50 --no-pager status {UNIT}")
     assert shown(console, "state") == "running"
 

@@ -67,6 +67,7 @@ def test_image_has_only_the_parts_that_its_file_names(owner):
         (DISK, 'start = "8M"', 'start = "8M', 11, "string"),
         (disk_file(0), "", "", 1, "no [[client]]"),
         (disk_file(16), "", "", 65, "15 clients at most"),
+        (CARD, "\n\n", '\nrestart = "9s"\n', 4, "from 10s to"),
         (CARD, '"8086:10c9"', '"8086:10d3"', 3, "is for these cards"),
         (CARD, "\n\n", "\nencryption = true\n", 4, "only for a disk"),
         (CARD, ":01:01", ":01:00", 10, "c0 has that address"),

@@ -81,6 +81,12 @@ def test_requests_of_megabytes_pass_whole_through_both_queues(host):
     assert writes < 6 * MIB / (128 << 10) / 2
 
 
+def test_disks_write_cache_is_turned_off(host):
+    with running(host, "disks.img"):
+        (disk,) = (drive for drive in host.qmp("query-block") if drive["device"] == "own")
+    assert not disk["inserted"]["cache"]["writeback"]
+
+
 def test_stream_from_the_wire_arrives_whole_in_fewer_packets_than_it_had_frames(host):
     with running(host, "disks.img", "net.img"), Client(host, 0) as client:
         client.connect()

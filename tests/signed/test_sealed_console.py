@@ -108,8 +108,14 @@ def test_inspect_does_not_take_a_broken_seal_for_one(laptop):
 def test_paravisor_leaves_the_fp_registers_to_the_guest(kernel):
     built = kernel.build / KRUSTVM_DIR / "paravisor.elf"
     code = output(f"{CROSS_COMPILE}objdump", "-d", "--no-addresses", "--no-show-raw-insn", built)
-    registers = set(re.findall(r"[\t {\[]([a-z])\d+\b", re.sub(r"<.*|//.*", "", code)))
+    before, borrower, after = re.split(r"(?s)<paravisor_copy_by_vectors>:\n(.*?)\n\n", code)
+    registers = set(re.findall(r"[\t {\[]([a-z])\d+\b", re.sub(r"<.*|//.*", "", before + after)))
     assert registers == {"w", "x"}
+    # That routine saves the registers that it borrows before it uses them, and ends with them back.
+    saved, *used, restored = re.findall(r"(\w+)\t(.*\b[bhsdqvz]\d+\b.*)", borrower)
+    borrowed = "{v0.16b-v3.16b}"
+    assert (saved, restored) == (("st1", f"{borrowed}, [sp]"), ("ld1", f"{borrowed}, [sp], #64"))
+    assert all(operands.startswith(f"{borrowed}, [x") for _, operands in used)
 
 
 @slow

@@ -25,6 +25,8 @@ pub const HOST_DEVICES: &str = "krustvm.host_devices";
 pub const MOST_SERVICES: usize = 8;
 /// The registers of one service's virtio-mmio transport.
 pub const SERVICE_REGISTER_BYTES: u64 = 0x200;
+/// The heap that each service adds, for the records of its link's requests.
+pub const SERVICE_HEAP_BYTES: u64 = 512 << 10;
 
 /// Splits the shim of an image into its own code and its paravisor, if it has one.
 pub fn split_shim(shim: &[u8]) -> (&[u8], Option<&[u8]>) {

@@ -18,6 +18,7 @@ use core::arch::global_asm;
 use core::mem::offset_of;
 use core::panic::PanicInfo;
 
+use krustvm_format::paravisor::SERVICE_HEAP_BYTES;
 use krustvm_paravisor::abi::{self, Note, ParavisorHeader};
 use krustvm_paravisor::{Access, Board, Paravisor, Stop, Verdict};
 use spin::Once;
@@ -68,7 +69,8 @@ extern "C" fn start(header: &'static ParavisorHeader) {
     let end = base + header.size - Board::link_bytes(header);
     let stacks = base + abi::PARAVISOR_IMAGE_BYTES;
     let heap = stacks + header.nr_vcpus * abi::PARAVISOR_STACK_BYTES;
-    let pool = heap + ((end - heap) / HEAP_DIVISOR).max(MIN_HEAP_BYTES);
+    let for_services = Board::count_services(header) * SERVICE_HEAP_BYTES;
+    let pool = heap + ((end - heap) / HEAP_DIVISOR).max(MIN_HEAP_BYTES) + for_services;
     assert!(pool < end);
     // SAFETY: Rcore sends this event once. The loader has set the memory up to `end` aside, and the
     // image and the stacks lie below the heap.

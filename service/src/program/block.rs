@@ -10,7 +10,7 @@ use krustvm_format::ring::Request;
 
 use super::rings::Rings;
 use super::{BATCH, BadClient, Program, Sandbox};
-use crate::abi::{Call, Command, FAILED, MOST_TAGS, Operation, SECTOR, Terms};
+use crate::abi::{Call, Command, MOST_TAGS, Operation, Outcome, SECTOR, Terms};
 
 const DEVICE_TYPE: u32 = 2;
 const F_SIZE_MAX: u32 = 1 << 1;
@@ -27,6 +27,8 @@ const T_FLUSH: u32 = 4;
 const S_OK: u8 = 0;
 const S_IOERR: u8 = 1;
 const S_UNSUPP: u8 = 2;
+/// As many as Linux's NVMe driver makes. A virtio driver makes none.
+const MOST_RETRIES: u8 = 5;
 
 /// What becomes of whole sectors on their way to the disk and back.
 #[allow(missing_docs)]
@@ -53,8 +55,25 @@ impl Cipher for Plain {
 #[derive(Clone, Copy, Default)]
 struct Pending {
     request: Request,
-    /// Present for a read.
-    sector: Option<u64>,
+    operation: Operation,
+    sector: u64,
+    retries: u8,
+}
+
+impl Pending {
+    /// Says whether the disk has taken it.
+    #[inline]
+    fn submit(&self, sandbox: &mut impl Sandbox, tag: usize) -> bool {
+        let data = data_of(&self.request);
+        let command = Command {
+            operation: self.operation,
+            tag: tag as u64,
+            sector: self.sector,
+            offset: data.start as u64,
+            bytes: data.len() as u64,
+        };
+        sandbox.call(Call::Submit(command)).is_some()
+    }
 }
 
 /// A client's disk.
@@ -93,9 +112,11 @@ impl<C: Cipher> Program for Block<C> {
 
     fn turn(&mut self, sandbox: &mut impl Sandbox) -> Result<bool, BadClient> {
         while self.busy != 0
-            && let Some(outcome) = sandbox.call(Call::Finished)
+            && let Some((tag, outcome)) = sandbox.call(Call::Finished).map(Outcome::split)
         {
-            self.finish(sandbox, (outcome & !FAILED) as usize, outcome & FAILED == 0);
+            if outcome != Outcome::TryAgain || !self.retry(sandbox, tag) {
+                self.finish(sandbox, tag, outcome == Outcome::Done);
+            }
         }
         let mut taken = 0;
         while taken < BATCH
@@ -145,29 +166,36 @@ impl<C: Cipher> Block<C> {
             sandbox.fetch(data.clone(), data.start);
             self.cipher.encrypt(sector, sandbox.staging(data.clone()));
         }
-        let tag = self.busy.trailing_ones();
-        let command = Command {
-            operation,
-            tag: tag.into(),
-            sector,
-            offset: data.start as u64,
-            bytes: data.len() as u64,
-        };
-        sandbox.call(Call::Submit(command)).ok_or(S_IOERR)?;
-        self.busy |= 1 << tag;
-        self.pending[tag as usize] = Pending {
+        let tag = self.busy.trailing_ones() as usize;
+        self.pending[tag] = Pending {
             request,
-            sector: (operation == Operation::Read).then_some(sector),
+            operation,
+            sector,
+            retries: 0,
         };
+        if !self.pending[tag].submit(sandbox, tag) {
+            return Err(S_IOERR);
+        }
+        self.busy |= 1 << tag;
         Ok(())
     }
 
+    /// Says whether the disk has the request again. A write's data is still in the staging.
+    #[cold]
+    fn retry(&mut self, sandbox: &mut impl Sandbox, tag: usize) -> bool {
+        let pending = &mut self.pending[tag];
+        pending.retries += 1;
+        pending.retries <= MOST_RETRIES && pending.submit(sandbox, tag)
+    }
+
     fn finish(&mut self, sandbox: &mut impl Sandbox, tag: usize, is_done: bool) {
-        let Pending { request, sector } = self.pending[tag];
+        let pending = self.pending[tag];
+        let request = pending.request;
         self.busy &= !(1 << tag);
-        if let Some(sector) = sector.filter(|_| is_done) {
+        if is_done && pending.operation == Operation::Read {
             let data = data_of(&request);
-            self.cipher.decrypt(sector, sandbox.staging(data.clone()));
+            self.cipher
+                .decrypt(pending.sector, sandbox.staging(data.clone()));
             sandbox.give(data.clone(), data.start);
         }
         self.answer(sandbox, &request, if is_done { S_OK } else { S_IOERR });

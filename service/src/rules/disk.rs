@@ -2,7 +2,7 @@
 //! Holds a sandbox to its client's range of the disk, to its own staging, and to its share of the
 //! disk's queue.
 
-use crate::abi::{Command, FAILED, Operation, SECTOR, STAGING_BYTES, Terms};
+use crate::abi::{Command, MOST_TAGS, Operation, Outcome, SECTOR, STAGING_BYTES, Terms};
 
 /// A command that the disk may be given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,7 +27,9 @@ pub struct Account {
     in_flight: u64,
     /// The same for those that have ended, and that the sandbox has not heard of.
     finished: u64,
-    failed: u64,
+    /// Those that have been in flight since the last [`Self::has_overdue`].
+    old: u64,
+    outcomes: [Outcome; MOST_TAGS],
 }
 
 impl Account {
@@ -38,7 +40,8 @@ impl Account {
             terms,
             in_flight: 0,
             finished: 0,
-            failed: 0,
+            old: 0,
+            outcomes: [Outcome::Done; _],
         }
     }
 
@@ -83,28 +86,30 @@ impl Account {
     }
 
     /// Notes that the disk has ended the command with this `tag`.
-    pub fn end(&mut self, tag: u64, is_done: bool) {
+    pub fn end(&mut self, tag: u64, outcome: Outcome) {
         let bit = self.in_flight & 1 << tag;
-        self.in_flight &= !bit;
-        self.finished |= bit;
-        self.failed |= if is_done { 0 } else { bit };
+        if bit != 0 {
+            self.in_flight &= !bit;
+            self.old &= !bit;
+            self.finished |= bit;
+            self.outcomes[tag as usize] = outcome;
+        }
+    }
+
+    /// Whether some command has been in flight ever since this was last asked.
+    pub fn has_overdue(&mut self) -> bool {
+        core::mem::replace(&mut self.old, self.in_flight) != 0
     }
 
     /// Answers [`crate::abi::Call::Finished`].
     pub fn take_finished(&mut self) -> Option<u64> {
         let tag = core::num::NonZero::new(self.finished)?.trailing_zeros();
-        let outcome = if self.failed >> tag & 1 != 0 {
-            FAILED
-        } else {
-            0
-        };
         self.finished &= !(1 << tag);
-        self.failed &= !(1 << tag);
-        Some(u64::from(tag) | outcome)
+        Some(self.outcomes[tag as usize].join(tag))
     }
 
     /// Forgets what the last sandbox has not heard of.
     pub fn clear(&mut self) {
-        (self.finished, self.failed) = (0, 0);
+        self.finished = 0;
     }
 }

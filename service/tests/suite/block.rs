@@ -2,6 +2,7 @@
 //! The disk's program, with an honest client and with one that writes anything.
 
 use krustvm_format::ring::{self, Request};
+use krustvm_service::abi::Outcome::{self, Done, Failed, TryAgain};
 use krustvm_service::encryption::Xts;
 use krustvm_service::program::block::{Block, Cipher, Plain};
 use krustvm_service::program::{Program, Sandbox};
@@ -44,7 +45,7 @@ fn run(
     post(rig, FIRST, kind, sector, data);
     block.turn(rig).unwrap();
     if !rig.commands.is_empty() {
-        rig.complete(0, true);
+        rig.complete(0, Done);
         block.turn(rig).unwrap();
     }
     assert_eq!(rig.take_answers().len(), 1);
@@ -101,20 +102,43 @@ fn request_that_leaves_the_range_or_is_misshapen_gets_an_error() {
 #[test]
 fn write_and_flush_are_answered_only_once_the_disk_has_done_them_and_as_it_says() {
     let (mut rig, mut block) = start::<Plain>();
-    for (kind, data, is_done) in [
-        (WRITE, &[1; 512][..], true),
-        (FLUSH, &[], true),
-        (FLUSH, &[], false),
+    for (kind, data, outcome) in [
+        (WRITE, &[1; 512][..], Done),
+        (FLUSH, &[], Done),
+        (FLUSH, &[], Failed),
     ] {
         post(&mut rig, FIRST, kind, 0, data);
         block.turn(&mut rig).unwrap();
         block.turn(&mut rig).unwrap();
         assert_eq!((rig.take_answers(), rig.commands.len()), (vec![], 1));
-        rig.complete(0, is_done);
+        rig.complete(0, outcome);
         block.turn(&mut rig).unwrap();
         assert_eq!(rig.take_answers(), [(FIRST, 1)]);
-        assert_eq!(rig.link[ring::DATA + 16 + data.len()], u8::from(!is_done));
+        assert_eq!(
+            rig.link[ring::DATA + 16 + data.len()],
+            u8::from(outcome != Done)
+        );
     }
+}
+
+#[test]
+fn command_that_may_succeed_later_is_tried_five_times_more() {
+    let (mut rig, mut block) = start::<Xts>();
+    for (failures, status) in [(5, 0), (6, 1)] {
+        post(&mut rig, FIRST, WRITE, 3, &[failures; 512]);
+        for _ in 0..failures {
+            block.turn(&mut rig).unwrap();
+            assert_eq!((rig.take_answers(), rig.commands.len()), (vec![], 1));
+            rig.complete(0, TryAgain);
+        }
+        block.turn(&mut rig).unwrap();
+        (0..rig.commands.len()).for_each(|_| rig.complete(0, Done));
+        block.turn(&mut rig).unwrap();
+        assert_eq!(rig.take_answers(), [(FIRST, 1)]);
+        assert_eq!(rig.link[ring::DATA + 16 + 512], status);
+    }
+    let stored = run(&mut rig, &mut block, READ, 3, &[0; 512]);
+    assert_eq!(stored, (0, vec![5; 512]));
 }
 
 #[test]
@@ -128,7 +152,7 @@ fn client_has_only_its_share_of_the_disks_queue() {
         assert_eq!(rig.commands.len(), (20 - answers).min(8));
         (0..rig.commands.len())
             .rev()
-            .for_each(|index| rig.complete(index, true));
+            .for_each(|index| rig.complete(index, Done));
     }
 }
 
@@ -136,7 +160,7 @@ fn client_has_only_its_share_of_the_disks_queue() {
 enum Step {
     Post(Request, u32, u64),
     Scribble(usize, u32),
-    Complete(usize, bool),
+    Complete(usize, Outcome),
 }
 
 /// Mostly near enough to the truth to get past the first checks.
@@ -158,7 +182,7 @@ fn any_step() -> impl Strategy<Value = Step> {
     prop_oneof![
         8 => (any_request(), 0..6_u32, sector).prop_map(|(request, kind, sector)| Step::Post(request, kind, sector)),
         1 => (prop_oneof![0..80_usize, 0x800..0x1100_usize], any::<u32>()).prop_map(|(word, value)| Step::Scribble(4 * word, value)),
-        4 => (0..8_usize, any::<bool>()).prop_map(|(index, is_done)| Step::Complete(index, is_done)),
+        4 => (0..8_usize, prop::sample::select(&OUTCOMES[..])).prop_map(|(index, outcome)| Step::Complete(index, outcome)),
     ]
 }
 
@@ -172,12 +196,12 @@ proptest! {
             match step {
                 Step::Post(request, kind, sector) => rig.post(request, &header(kind, sector)),
                 Step::Scribble(offset, value) => rig.store(offset, value),
-                Step::Complete(index, is_done) if index < rig.commands.len() => rig.complete(index, is_done),
+                Step::Complete(index, outcome) if index < rig.commands.len() => rig.complete(index, outcome),
                 Step::Complete(..) => {}
             }
             if block.turn(&mut rig).is_err() {
                 // As the kernel replaces a sandbox, and the client starts afresh.
-                (0..rig.commands.len()).for_each(|_| rig.complete(0, true));
+                (0..rig.commands.len()).for_each(|_| rig.complete(0, Done));
                 rig.account.clear();
                 rig.store(ring::CLIENT_FORMAT, ring::FORMAT);
                 rig.store(ring::REQUEST_COUNT, 0);

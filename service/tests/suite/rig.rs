@@ -5,7 +5,9 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use krustvm_format::ring::{self, LINK_BYTES, Request};
-use krustvm_service::abi::{Call, Envelope, Operation, SECTOR, STAGING_BYTES, Slots, Terms};
+use krustvm_service::abi::{
+    Call, Envelope, Operation, Outcome, SECTOR, STAGING_BYTES, Slots, Terms,
+};
 use krustvm_service::config::{Client, Owner};
 use krustvm_service::program::Sandbox;
 use krustvm_service::rules::disk::{Account, Checked};
@@ -15,6 +17,7 @@ use zerocopy::IntoBytes;
 /// The client's range of the disk. The bytes around it are other clients'.
 pub const RANGE: Range<usize> = 0x1_0000..0x5_0000;
 pub const NEIGHBOURS: u8 = 0xca;
+pub const OUTCOMES: [Outcome; 3] = [Outcome::Done, Outcome::Failed, Outcome::TryAgain];
 pub const TERMS: Terms = Terms {
     sectors: (RANGE.end - RANGE.start) as u64 / SECTOR,
     block_bytes: 512,
@@ -115,7 +118,8 @@ impl Rig {
     }
 
     /// The disk does the command at this place among those that it has.
-    pub fn complete(&mut self, index: usize, is_done: bool) {
+    pub fn complete(&mut self, index: usize, outcome: Outcome) {
+        let is_done = outcome == Outcome::Done;
         let command = self.commands.remove(index);
         let bytes = command.blocks as usize * 512;
         let disk = &mut self.disk[command.first_block as usize * 512..][..bytes];
@@ -125,7 +129,7 @@ impl Rig {
             Operation::Write if is_done => disk.copy_from_slice(staging),
             _ => {}
         }
-        self.account.end(command.tag, is_done);
+        self.account.end(command.tag, outcome);
     }
 
     fn fill_slots(&mut self, most: u64) -> Slots {

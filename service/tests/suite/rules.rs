@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 //! What the kernel allows a sandbox that has been taken over.
 
-use krustvm_service::abi::{Call, Command, Operation, STAGING_BYTES, Terms};
+use krustvm_service::abi::{Call, Command, Operation, Outcome, STAGING_BYTES, Terms};
 use krustvm_service::config::Mac;
 use krustvm_service::program::Sandbox;
 use krustvm_service::rules::disk::Account;
@@ -92,6 +92,32 @@ fn disk_with_large_blocks_takes_only_whole_ones() {
 }
 
 #[test]
+fn lost_command_is_noticed_while_others_end_and_a_busy_disk_is_not_taken_for_one() {
+    let mut account = Account::new(1 << 20, TERMS);
+    let flush = |tag| Command {
+        operation: Operation::Flush,
+        tag,
+        sector: 0,
+        offset: 0,
+        bytes: 0,
+    };
+    let replace_first = |account: &mut Account| {
+        account.end(0, Outcome::Done);
+        account.take_finished();
+        account.admit(flush(0)).unwrap();
+    };
+    for _ in 0..3 {
+        replace_first(&mut account);
+        assert!(!account.has_overdue());
+    }
+    account.admit(flush(1)).unwrap();
+    for is_overdue in [false, true] {
+        replace_first(&mut account);
+        assert_eq!(account.has_overdue(), is_overdue);
+    }
+}
+
+#[test]
 fn turn_that_a_tick_has_interrupted_is_followed_by_another_and_an_endless_one_is_ended() {
     let mut turn = Turn::default();
     assert!(!turn.end(false) && turn.end(true));
@@ -120,7 +146,7 @@ proptest! {
         for (number, tag, sector, offset, bytes) in calls {
             let call = Call::decode([number, tag % 10, sector, offset, bytes]).unwrap();
             if rig.call(call).is_some() {
-                rig.complete(0, true);
+                rig.complete(0, Outcome::Done);
                 prop_assert_eq!(rig.call(Call::Finished), Some(tag % 10));
             }
         }

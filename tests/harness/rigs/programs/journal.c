@@ -19,7 +19,9 @@
 
 #define BLOCK		4096
 #define BLOCKS		256
-#define MOST_AT_ONCE	8
+#define FEW		8
+/* The paravisor cuts a request of this many in parts. */
+#define MOST_AT_ONCE	64
 #define WORDS		(BLOCK / sizeof(unsigned long))
 
 static alignas(BLOCK) unsigned long buffer[MOST_AT_ONCE][WORDS];
@@ -80,12 +82,14 @@ static void run_writer(int number)
 	for (int first = 0; first < BLOCKS; first += MOST_AT_ONCE)
 		write_blocks(first, MOST_AT_ONCE);
 	while (access("/tmp/stop", F_OK)) {
-		write_blocks(random() % (BLOCKS - MOST_AT_ONCE), 1 + random() % MOST_AT_ONCE);
+		int most = random() % 8 ? FEW : MOST_AT_ONCE;
+
+		write_blocks(random() % (BLOCKS - most), 1 + random() % most);
 		if (random() % 4 == 0) {
 			began = microseconds();
 			end_request(!fdatasync(fd), "flush");
 		}
-		check_blocks(random() % (BLOCKS - MOST_AT_ONCE), MOST_AT_ONCE);
+		check_blocks(random() % (BLOCKS - most), most);
 	}
 	for (int first = 0; first < BLOCKS; first += MOST_AT_ONCE)
 		check_blocks(first, MOST_AT_ONCE);

@@ -23,7 +23,8 @@ use crate::{SYSFS, checks, run};
 const MACHINE: &str = "-M virt,gic-version=3 -accel kvm -cpu host -smp 1 -m 32M \
     -nodefaults -no-user-config -display none \
     -chardev file,id=console,path=console,append=on -serial chardev:console";
-const PATIENCE: Duration = Duration::from_secs(120);
+/// A service waits up to 128 s for its disk to start, and a minute more for an answer.
+const PATIENCE: Duration = Duration::from_secs(240);
 const POLL: Duration = Duration::from_millis(5);
 const READY: &str = "ready";
 

@@ -16,11 +16,12 @@ use zerocopy::FromZeros;
 use super::file::{self, Driver, File, Mistake, read};
 use crate::image::{devices, peers, size};
 
-const YEAR_SECONDS: u64 = 31_557_600;
+const YEAR: Duration = Duration::from_secs(31_557_600);
 const USUAL_POLL: Duration = Duration::from_micros(100);
 const POLLS: RangeInclusive<Duration> = Duration::ZERO..=Duration::from_secs(10);
-const RESTARTS: RangeInclusive<Duration> =
-    Duration::from_secs(1)..=Duration::from_secs(YEAR_SECONDS);
+const DISK_RESTARTS: RangeInclusive<Duration> = Duration::from_secs(1)..=YEAR;
+/// After each restart, a card takes some seconds to negotiate its link.
+const CARD_RESTARTS: RangeInclusive<Duration> = Duration::from_secs(10)..=YEAR;
 /// No range ends beyond this, so that no sum of the service's overflows.
 const MOST_DISK_BYTES: u64 = 1 << 60;
 /// The kinds of Intel 82576 that have a copper port of their own.
@@ -55,7 +56,11 @@ impl Plan {
         };
         let poll = duration(file.poll.as_ref(), POLLS)?.unwrap_or(USUAL_POLL);
         plan.config.poll_microseconds = poll.as_micros() as u64;
-        let restart = duration(file.restart.as_ref(), RESTARTS)?.unwrap_or_default();
+        let restarts = match file.driver {
+            Driver::Nvme => DISK_RESTARTS,
+            Driver::Igb => CARD_RESTARTS,
+        };
+        let restart = duration(file.restart.as_ref(), restarts)?.unwrap_or_default();
         plan.config.restart_milliseconds = restart.as_millis() as u64;
 
         if file.client.is_empty() {

@@ -153,9 +153,10 @@ impl Card {
         while !card.receiving.is_full() {
             card.receiving.push(0);
         }
-        card.announce();
         registers.write(RCTL, RCTL_ALL);
         registers.write(TCTL, registers.read(TCTL) | TCTL_ENABLE);
+        // A card may ignore a tail that is written before it is enabled.
+        card.announce();
         card
     }
 

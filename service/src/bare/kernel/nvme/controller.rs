@@ -3,8 +3,8 @@
 
 use krustvm_format::PAGE;
 
+use super::NAMESPACE;
 use super::queue::{Command, Queue};
-use super::{NAMESPACE, PATIENCE_SECONDS};
 use crate::bare::kernel::memory::{Buffer, Memory};
 use crate::bare::kernel::pci::Function;
 use crate::bare::kernel::time;
@@ -19,6 +19,8 @@ const ACQ: u64 = 0x30;
 /// Enabled, with pages of 4 KiB and the usual sizes of entry.
 const CC_ENABLED: u32 = 1 | 6 << 16 | 4 << 20;
 const CSTS_READY: u32 = 1;
+/// `CAP.TO` can ask for no more.
+const READY_SECONDS: u64 = 128;
 
 const CREATE_SUBMISSION_QUEUE: u8 = 0x01;
 const CREATE_COMPLETION_QUEUE: u8 = 0x05;
@@ -59,11 +61,8 @@ impl Controller {
         let registers = device.registers(0x1000 + 6 * stride);
         let mut admin = Queue::new(memory, registers, stride, 0, ADMIN_ENTRIES);
 
-        let becomes = |ready| {
-            time::wait_for(PATIENCE_SECONDS, || {
-                registers.read(CSTS) & CSTS_READY == ready
-            })
-        };
+        let becomes =
+            |ready| time::wait_for(READY_SECONDS, || registers.read(CSTS) & CSTS_READY == ready);
         registers.write(CC, 0);
         becomes(0);
         registers.write(AQA, (ADMIN_ENTRIES as u32 - 1) * 0x1_0001);

@@ -24,7 +24,7 @@ use controller::Controller;
 use queue::{Command, Queue};
 
 const NAMESPACE: u32 = 1;
-/// A disk that ends no command for this long is reset, by a restart.
+/// A disk that keeps a command for this long is reset, by a restart.
 const PATIENCE_SECONDS: u64 = 60;
 const FLUSH: u8 = 0x00;
 const WRITE: u8 = 0x01;
@@ -77,8 +77,8 @@ pub struct Nvme<K> {
     /// The first raises no interrupt.
     queues: [Queue; 2],
     tenants: [Option<Tenant>; Peers::MOST],
-    /// The count by which a command must end, while any is in flight.
-    deadline: Option<u64>,
+    /// The count at which it next looks for a command that the disk has lost.
+    next_check: u64,
     keys: PhantomData<K>,
 }
 
@@ -122,7 +122,7 @@ impl<K: Keys> Driver for Nvme<K> {
         Self {
             queues: disk.queues,
             tenants,
-            deadline: None,
+            next_check: 0,
             keys: PhantomData,
         }
     }
@@ -151,32 +151,39 @@ impl<K: Keys> Driver for Nvme<K> {
 
     #[inline]
     fn poll(&mut self) -> Clients {
-        let is_late = self.deadline.is_some_and(time::has_come);
+        let must_check = time::has_come(self.next_check);
         let mut news = 0;
         for queue in &mut self.queues {
             queue.announce();
-            queue.drain(|id, is_done| {
+            queue.drain(|id, outcome| {
                 let (client, tag) = (usize::from(id) / MOST_TAGS, usize::from(id) % MOST_TAGS);
                 let tenant = self.tenants[client]
                     .as_mut()
                     .expect("the disk has had this id");
-                tenant.account.end(tag as u64, is_done);
+                tenant.account.end(tag as u64, outcome);
                 news |= 1 << client;
             });
         }
-        if news != 0 || self.queues.iter().all(|queue| queue.in_flight == 0) {
-            self.deadline = None;
-        } else if is_late {
-            say!("restarting, since its disk does not answer");
-            rcore::restart();
-        } else if self.deadline.is_none() {
-            self.deadline = Some(time::after_microseconds(PATIENCE_SECONDS * 1_000_000));
+        if must_check {
+            self.check_for_lost_commands();
         }
         news
     }
 
     fn prepare_to_sleep(&mut self) -> bool {
         self.queues[0].in_flight == 0
+    }
+}
+
+impl<K> Nvme<K> {
+    #[cold]
+    fn check_for_lost_commands(&mut self) {
+        let mut tenants = self.tenants.iter_mut().flatten();
+        if tenants.any(|tenant| tenant.account.has_overdue()) {
+            say!("restarting, since its disk does not answer");
+            rcore::restart();
+        }
+        self.next_check = time::after_microseconds(PATIENCE_SECONDS * 1_000_000);
     }
 }
 

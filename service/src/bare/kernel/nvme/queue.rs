@@ -1,12 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0-only
 //! A pair of NVMe queues.
 
+use crate::abi::Outcome;
 use crate::bare::kernel::memory::{Buffer, Memory, order_device_reads};
 use crate::bare::kernel::mmio::Registers;
+use crate::bare::kernel::time;
 
 const DOORBELLS: u64 = 0x1000;
 const COMPLETION_WORDS: usize = 4;
+// The last word of a completion.
 const PHASE: u32 = 1 << 16;
+const STATUS: u32 = u32::MAX << 17;
+const DO_NOT_RETRY: u32 = 1 << 31;
 
 /// A command's fields, but for its id.
 #[derive(Clone, Copy, Default)]
@@ -81,9 +86,9 @@ impl Queue {
         }
     }
 
-    /// Has `end` take the id of each command that has ended, and whether that has succeeded.
+    /// Has `end` take the id of each command that has ended, and its outcome.
     #[inline]
-    pub fn drain(&mut self, mut end: impl FnMut(u16, bool)) {
+    pub fn drain(&mut self, mut end: impl FnMut(u16, Outcome)) {
         let first = self.head;
         while self.in_flight != 0 {
             let word: u32 = self.completions.get(self.head * COMPLETION_WORDS + 3);
@@ -91,7 +96,12 @@ impl Queue {
                 break;
             }
             order_device_reads();
-            end(word as u16, word >> 17 == 0);
+            let outcome = match word & STATUS {
+                0 => Outcome::Done,
+                DO_NOT_RETRY.. => Outcome::Failed,
+                _ => Outcome::TryAgain,
+            };
+            end(word as u16, outcome);
             self.in_flight -= 1;
             self.head = (self.head + 1) % self.entries;
             self.phase ^= if self.head == 0 { PHASE } else { 0 };
@@ -101,15 +111,18 @@ impl Queue {
         }
     }
 
-    /// Runs one command on an idle pair, and says whether it has succeeded.
+    /// Runs one command on an idle pair, and says whether it has succeeded. After a reset, a disk may
+    /// take a while before it does.
     pub fn run(&mut self, command: Command) -> bool {
-        self.push(0, command);
-        self.announce();
-        let mut is_done = false;
-        crate::bare::kernel::time::wait_for(super::PATIENCE_SECONDS, || {
-            self.drain(|_, outcome| is_done = outcome);
-            self.in_flight == 0
+        let mut outcome = Outcome::TryAgain;
+        time::wait_for(super::PATIENCE_SECONDS, || {
+            if self.in_flight == 0 {
+                self.push(0, command);
+                self.announce();
+            }
+            self.drain(|_, latest| outcome = latest);
+            outcome != Outcome::TryAgain
         });
-        is_done
+        outcome == Outcome::Done
     }
 }
