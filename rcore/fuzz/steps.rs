@@ -13,7 +13,7 @@ mod rig;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use oracle::{Devices, Dice, Linking, Moves};
+use oracle::{Devices, Dice, Linking, Moves, Subject};
 
 const MILLION: u64 = 1_000_000;
 static STEPS: AtomicU64 = AtomicU64::new(0);
@@ -25,32 +25,15 @@ fn take_steps(bytes: &[u8]) -> u64 {
     world.steps
 }
 
-fn move_vms(bytes: &[u8]) -> u64 {
-    let (mut dice, mut moves) = (Dice::new(bytes), Moves::new());
-    while moves.roll(&mut dice) {}
-    moves.finish();
-    moves.tally.values().sum()
-}
-
-fn assign_devices(bytes: &[u8]) -> u64 {
-    let (mut dice, mut devices) = (Dice::new(bytes), Devices::new());
-    while devices.roll(&mut dice) {}
-    devices.finish();
-    devices.tally.values().sum()
-}
-
-fn link_vms(bytes: &[u8]) -> u64 {
-    let (mut dice, mut linking) = (Dice::new(bytes), Linking::new());
-    while linking.roll(&mut dice) {}
-    linking.finish();
-    linking.tally.values().sum()
+fn follow<S: Subject>(bytes: &[u8]) -> u64 {
+    S::follow(bytes, None).values().sum()
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let steps = match bytes {
-        [0xa0..=0xbf, rest @ ..] => link_vms(rest),
-        [0xc0..=0xdf, rest @ ..] => assign_devices(rest),
-        [0xe0..=0xff, rest @ ..] => move_vms(rest),
+        [0xa0..=0xbf, rest @ ..] => follow::<Linking>(rest),
+        [0xc0..=0xdf, rest @ ..] => follow::<Devices>(rest),
+        [0xe0..=0xff, rest @ ..] => follow::<Moves>(rest),
         _ => take_steps(bytes),
     };
     let before = STEPS.fetch_add(steps, Ordering::Relaxed);

@@ -30,6 +30,7 @@ pub struct Image {
 /// A VM, and its number for a link.
 type End = (u64, u64);
 
+#[derive(Clone, Debug)]
 struct Link {
     client: End,
     service: End,
@@ -37,7 +38,7 @@ struct Link {
     is_accepted: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Links {
     images: BTreeMap<u64, Image>,
     /// Each VM's links that have rung, and those that have changed, as a bit for each.
@@ -83,6 +84,8 @@ impl Links {
             granted: None,
             is_accepted: false,
         });
+        // The order in which links came up makes no difference.
+        self.links.sort_by_key(|link| link.client);
         self.change(client);
         self.change(service);
         Some(())

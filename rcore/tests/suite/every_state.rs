@@ -5,12 +5,13 @@
 //! numbers of tables. Caches and TLBs follow from those, since everyone fills them after each step.
 //! A page has at most one grant of each kind, and only the second VM has a window.
 
-use std::collections::{HashSet, VecDeque};
+use krustvm::hardware::Moment;
 
 use crate::effort::*;
-use crate::oracle::spec::{Action, Entry, call};
+use crate::oracle::spec::{Action, Entry, Spec, call};
 use crate::oracle::{Run, SPARE, Step, World, build};
 use crate::rig::*;
+use crate::search::breadth_first::{self, Space};
 
 const FRAMES: [u64; 3] = [SPARE, SPARE + PAGE, SPARE + BLOCK];
 /// Each VM's slot and pages.
@@ -101,13 +102,6 @@ fn window_steps(vm: u64, frames: &[u64]) -> impl Iterator<Item = Step> {
     frames.iter().map(lend).chain([set(PAGE), set(0), recall])
 }
 
-fn make(world: &mut World, next: &Move) {
-    match *next {
-        Move::Build(kind, slot) => build(world, kind, slot, 1),
-        Move::Take(ref step) => world.step(step),
-    }
-}
-
 fn state(world: &World) -> String {
     let (spec, machine) = (&world.spec, &world.rig.machine);
     let vms: Vec<_> = spec
@@ -127,39 +121,50 @@ fn state(world: &World) -> String {
     )
 }
 
+struct Ownership<'a> {
+    world: World,
+    frames: &'a [u64],
+}
+
+impl Space for Ownership<'_> {
+    type Move = Move;
+    type Saved = (Moment, Spec);
+
+    fn moves(&self) -> Vec<Move> {
+        moves(&self.world, self.frames)
+    }
+
+    fn make(&mut self, next: Move) {
+        match next {
+            Move::Build(kind, slot) => build(&mut self.world, kind, slot, 1),
+            Move::Take(step) => self.world.step(&step),
+        }
+    }
+
+    fn state(&self) -> String {
+        state(&self.world)
+    }
+
+    fn save(&self) -> Self::Saved {
+        (self.world.rig.machine.moment(), self.world.spec.clone())
+    }
+
+    fn go_back(&mut self, (moment, spec): &Self::Saved) {
+        self.world.rig.machine.go_back(moment);
+        self.world.spec = spec.clone();
+    }
+
+    fn finish(&mut self) {
+        self.world.finish();
+        self.world.found_by_host.clear();
+    }
+}
+
 /// Gives the number of states, and of steps.
 fn explore(frames: &[u64], defect: Option<Defect>) -> (usize, u64) {
-    let mut world = World::new(frames, 53 * MIB / 16, SECRET);
-    let machine = world.rig.machine.clone();
-    defect.inspect(|&defect| machine.inject(defect));
-    let (start, start_spec) = (machine.moment(), world.spec.clone());
-    let (mut seen, mut paths) = (HashSet::from([state(&world)]), VecDeque::from([vec![]]));
-    let mut tried = 0;
-    // A path holds the number of each move, since a moment takes megabytes.
-    while let Some(path) = paths.pop_front() {
-        machine.go_back(&start);
-        world.spec = start_spec.clone();
-        for &number in &path {
-            let next = moves(&world, frames).swap_remove(usize::from(number));
-            make(&mut world, &next);
-        }
-        let (moment, spec, here) = (machine.moment(), world.spec.clone(), state(&world));
-        for (number, next) in (0u8..).zip(moves(&world, frames)) {
-            make(&mut world, &next);
-            tried += 1;
-            let there = state(&world);
-            if there != here {
-                if seen.insert(there) {
-                    paths.push_back([&path[..], &[number]].concat());
-                }
-                machine.go_back(&moment);
-                world.spec = spec.clone();
-            }
-        }
-        world.finish();
-        world.found_by_host.clear();
-    }
-    (seen.len(), tried)
+    let world = World::new(frames, 53 * MIB / 16, SECRET);
+    defect.inspect(|&defect| world.rig.machine.inject(defect));
+    breadth_first::explore(Ownership { world, frames })
 }
 
 #[test]

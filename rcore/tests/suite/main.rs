@@ -4,6 +4,7 @@
 mod effort;
 mod oracle;
 mod rig;
+mod search;
 
 mod aliases;
 mod arguments;

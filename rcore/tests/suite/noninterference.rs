@@ -2,45 +2,16 @@
 //! Two machines take the same steps. Their guests have different secrets in memory and in
 //! registers, and different random numbers. The host must see no difference.
 
-use krustvm::arch::registers::Registers;
-use krustvm::arch::state::GuestState;
-
 use crate::effort::*;
 use crate::oracle::{Dice, World};
 use crate::rig::*;
+use crate::search::view::View;
 
-#[derive(PartialEq)]
-struct View {
-    /// Each access, barrier, lock and maintenance operation of Rcore's, which is what takes time.
-    events: Vec<Event>,
-    /// After each trap.
-    results: Vec<Registers>,
-    registers: Vec<GuestState>,
-    shared_pages: Vec<u64>,
-    /// What it has loaded and fetched from the frames that changed hands or rights.
-    found: Vec<u64>,
-    /// Every line that the host or a device can read, in the cache and in DRAM.
-    memory: Vec<(u64, [u8; 64], [u8; 64])>,
-}
-
-/// Gives what the host has seen of the next step, unless that is the last.
-fn next_view(dice: &mut Dice, world: &mut World) -> Option<View> {
-    let mut events = vec![];
-    world.rig.record_traps();
-    interleave(|event| events.push(event), || dice.roll(world)).then_some(())?;
-    let (rig, machine) = (&world.rig, &world.rig.machine);
-    let mut memory = machine.lines();
-    memory.retain(|&(address, ..)| rig.rights(address) != Rights::None);
-    Some(View {
-        events,
-        results: rig.recorded_traps(),
-        registers: (0..4)
-            .map(|cpu| machine.processor(cpu, |cpu| cpu.live.clone()))
-            .collect(),
-        shared_pages: machine.copy_area(rig.board.shared()),
-        found: std::mem::take(&mut world.found_by_host),
-        memory,
-    })
+/// Gives what the host has seen of the next step, unless that is the last. With it comes what the
+/// host has loaded and fetched from the frames that changed hands or rights.
+fn next_view(dice: &mut Dice, world: &mut World) -> Option<(View, Vec<u64>)> {
+    let view = View::of_step(world, |world| &world.rig, |world| dice.roll(world))?;
+    Some((view, std::mem::take(&mut world.found_by_host)))
 }
 
 /// Gives the number of steps, unless the host could tell the machines apart.

@@ -1,32 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0-only
-//! Seeded steps against the specification. `fuzz/` takes the same steps, guided by coverage.
-
-use std::collections::BTreeSet;
-use std::panic::catch_unwind;
+//! Seeded steps against the specification.
 
 use crate::effort::*;
-use crate::oracle::{Devices, Dice};
+use crate::oracle::Devices;
 use crate::rig::*;
+use crate::search::seeded;
 
-fn follow(seed: u64, defect: Option<Defect>) -> Devices {
-    let (bytes, mut devices) = (seeded_bytes(seed, 1 << 11), Devices::new());
-    defect.inspect(|&defect| devices.rig.machine.inject(defect));
-    let mut dice = Dice::new(&bytes);
-    while devices.roll(&mut dice) {}
-    devices.finish();
-    devices
-}
+const BYTES: usize = 1 << 11;
 
 #[test]
 fn functions_change_hands_as_the_specification_says() {
-    let (mut kinds, mut steps) = (BTreeSet::new(), 0);
-    for seed in 0..effort(8, 1000) {
-        println!("seed {seed}");
-        let tally = follow(seed, None).tally;
-        steps += tally.values().sum::<u64>();
-        kinds.extend(tally.into_keys());
-    }
-    println!("figure: {steps} steps");
+    let kinds = seeded::outcomes::<Devices>(effort(8, 1000), BYTES);
     // Five steps are both accepted and refused.
     assert_eq!(kinds.len(), 10, "{kinds:?}");
 }
@@ -34,8 +18,6 @@ fn functions_change_hands_as_the_specification_says() {
 #[test]
 fn specification_notices_each_defect_in_a_hand_over() {
     use Defect::*;
-    for defect in [NoFunctionReset, NoInvalidation, NoSmmuInvalidation] {
-        let is_noticed = |seed| catch_unwind(|| follow(seed, Some(defect))).is_err();
-        assert!((0..8).any(is_noticed), "{defect:?} goes unnoticed");
-    }
+    let defects = [NoFunctionReset, NoInvalidation, NoSmmuInvalidation];
+    seeded::assert_noticed::<Devices>(8, BYTES, &defects);
 }

@@ -3,6 +3,8 @@
 
 mod attacks;
 mod bells;
+mod every_state;
 pub mod log;
+mod noninterference;
 mod random_steps;
 mod schedules;

@@ -3,12 +3,10 @@
 //!
 //! Between its calls the host rewrites the bus, with values that would lay one function over another.
 
-use std::collections::BTreeMap;
-
 use krustvm::hardware::pci;
 
-use super::Dice;
 use super::spec::{Function, Holder};
+use super::{Dice, Subject, Tally};
 use crate::rig::*;
 
 const NOTHING: u64 = 0xffff_ffff;
@@ -26,11 +24,10 @@ struct Device {
 }
 
 pub struct Devices {
-    pub rig: Rig,
+    rig: Rig,
     vms: [Vm; 2],
     devices: Vec<Device>,
-    /// How often each step has been accepted, and how often refused.
-    pub tally: BTreeMap<(&'static str, bool), u64>,
+    tally: Tally,
 }
 
 fn secret_of(slot: u64) -> u64 {
@@ -51,8 +48,8 @@ fn launch(rig: &Rig, slot: u64) -> Vm {
     vm
 }
 
-impl Devices {
-    pub fn new() -> Self {
+impl Subject for Devices {
+    fn new() -> Self {
         let rig = Board::pci().boot();
         rig.enumerate();
         rig.write32(BUFFER, HOSTS_WORD);
@@ -65,13 +62,16 @@ impl Devices {
         Self {
             vms: [0, 1].map(|slot| launch(&rig, slot)),
             devices: ENDPOINTS.map(device).into(),
-            tally: BTreeMap::new(),
+            tally: Tally::new(),
             rig,
         }
     }
 
-    /// Takes the next step. Returns false when the bytes are spent.
-    pub fn roll(&mut self, dice: &mut Dice) -> bool {
+    fn rig(&self) -> &Rig {
+        &self.rig
+    }
+
+    fn roll(&mut self, dice: &mut Dice) -> bool {
         self.rig.cpu = dice.below(4) as usize;
         let (index, slot) = (dice.below(ENDPOINTS.len() as u64) as usize, dice.below(2));
         match dice.below(64) {
@@ -89,6 +89,22 @@ impl Devices {
         !dice.is_spent()
     }
 
+    /// Ends both VMs, and checks that each function comes back with nothing of theirs.
+    fn finish(mut self) -> Tally {
+        self.vms.into_iter().for_each(|vm| self.rig.destroy(vm));
+        for device in &mut self.devices {
+            device
+                .taken
+                .take()
+                .inspect(|&taken| self.rig.give_back(taken));
+            assert!(!is_a_secret(self.rig.true_register(device.unit, 0)));
+        }
+        assert_eq!(self.rig.pool_free(), Board::pci().boot().pool_free());
+        self.tally
+    }
+}
+
+impl Devices {
     fn agree(&mut self, step: &'static str, result: Result<(), Error>, wanted: Option<()>) {
         assert_eq!(result.ok(), wanted, "{step} gave {result:?}");
         *self.tally.entry((step, result.is_ok())).or_default() += 1;
@@ -247,18 +263,5 @@ impl Devices {
                 "{unit:?} reads {other:?}"
             );
         }
-    }
-
-    /// Ends both VMs, and checks that each function comes back with nothing of theirs.
-    pub fn finish(&mut self) {
-        self.vms.into_iter().for_each(|vm| self.rig.destroy(vm));
-        for device in &mut self.devices {
-            device
-                .taken
-                .take()
-                .inspect(|&taken| self.rig.give_back(taken));
-            assert!(!is_a_secret(self.rig.true_register(device.unit, 0)));
-        }
-        assert_eq!(self.rig.pool_free(), Board::pci().boot().pool_free());
     }
 }

@@ -2,10 +2,10 @@
 //! Turns any bytes into steps of four signed VMs and their host, and compares each with the
 //! specification. A slot gets any image, so there are twins and impostors among them.
 
-use std::collections::BTreeMap;
+use std::ops::Range;
 
-use super::Dice;
 use super::spec::{Image, Links, Role};
+use super::{Dice, Subject, Tally};
 use crate::rig::*;
 
 const IMAGES: [Image; 7] = [
@@ -38,65 +38,137 @@ const SLOTS: u64 = 4;
 /// One more than any image has.
 const NUMBERS: u64 = 4;
 
+/// A VM's slot, and its number for a link.
+type End = (u64, u64);
+
+#[derive(Clone, Debug)]
+pub enum LinkStep {
+    /// The slots of a client and of a service.
+    Connect(u64, u64),
+    Grant(End, Range<u64>),
+    Accept(End),
+    Revoke(End),
+    Ring(End),
+    TakeNews(u64),
+    /// A slot, and a page that its VM gives up.
+    Relinquish(u64, u64),
+    /// The VM in this slot dies, and one of that image takes its place.
+    Restart(u64, Image),
+}
+
 pub struct Linking {
     pub rig: Rig,
-    spec: Links,
-    vms: Vec<Vm>,
+    pub spec: Links,
+    pub vms: Vec<Vm>,
     pool_free: u64,
+    /// What each word that passes over a link follows from.
+    secret: u64,
     marks: u64,
-    /// How often each step has been accepted, and how often refused.
-    pub tally: BTreeMap<(&'static str, bool), u64>,
+    tally: Tally,
+}
+
+impl Subject for Linking {
+    fn new() -> Self {
+        Self::with_secret(SECRET)
+    }
+
+    fn rig(&self) -> &Rig {
+        &self.rig
+    }
+
+    fn roll(&mut self, dice: &mut Dice) -> bool {
+        self.rig.cpu = dice.below(4) as usize;
+        self.take(any_step(dice));
+        !dice.is_spent()
+    }
+
+    fn finish(self) -> Tally {
+        self.end_all();
+        self.tally
+    }
+}
+
+fn any_step(dice: &mut Dice) -> LinkStep {
+    let slot = dice.below(SLOTS);
+    let end = (slot, dice.pick(&[0, 0, 0, 1, 1, 2, 3]));
+    match dice.below(64) {
+        0..16 => LinkStep::Connect(slot, dice.below(SLOTS)),
+        16..28 => {
+            let first = dice.below(PEER_PAGES);
+            let own = (1 + dice.below(PEER_PAGES - first)) * PAGE;
+            let size = dice.pick(&[own, own, own, MIB + PAGE]);
+            LinkStep::Grant(end, span(DATA + first * PAGE, size))
+        }
+        28..42 => LinkStep::Accept(end),
+        42..47 => LinkStep::Revoke(end),
+        47..53 => LinkStep::Ring(end),
+        53..59 => LinkStep::TakeNews(slot),
+        59..63 => LinkStep::Relinquish(slot, DATA + dice.below(PEER_PAGES) * PAGE),
+        _ => {
+            let other = dice.pick(&IMAGES);
+            LinkStep::Restart(slot, dice.pick(&[IMAGES[slot as usize], other]))
+        }
+    }
 }
 
 impl Linking {
-    pub fn new() -> Self {
+    /// A VM of each image, with no link yet.
+    pub fn of(images: &[Image], secret: u64) -> Self {
         let rig = Rig::seeded(&Board::small());
         let (mut spec, pool_free) = (Links::default(), rig.pool_free());
-        let launch = |(slot, image)| {
+        let launch = |(slot, &image)| {
             spec.launch(slot, image);
             rig.launch_peer(slot, image)
         };
         Self {
-            vms: (0..SLOTS).zip(IMAGES).map(launch).collect(),
+            vms: (0..).zip(images).map(launch).collect(),
             rig,
             spec,
             pool_free,
+            secret,
             marks: 0,
-            tally: BTreeMap::new(),
+            tally: Tally::new(),
         }
     }
 
-    /// Takes the next step. Returns false when the bytes are spent.
-    pub fn roll(&mut self, dice: &mut Dice) -> bool {
-        self.rig.cpu = dice.below(4) as usize;
-        let end = (dice.below(SLOTS), dice.pick(&[0, 0, 0, 1, 1, 2, 3]));
-        match dice.below(64) {
-            0..16 => self.connect(end.0, dice.below(SLOTS)),
-            16..28 => self.grant(end, dice),
-            28..42 => {
+    /// The VMs that random steps start from.
+    pub fn with_secret(secret: u64) -> Self {
+        Self::of(&IMAGES[..SLOTS as usize], secret)
+    }
+
+    pub fn take(&mut self, step: LinkStep) {
+        match step {
+            LinkStep::Connect(client, service) => self.connect(client, service),
+            LinkStep::Grant(end, pages) => self.grant(end, pages),
+            LinkStep::Accept(end) => {
                 let wanted = self.spec.accept(end);
                 self.call("accept", end, abi::GUEST_LINK_ACCEPT, wanted);
             }
-            42..47 => {
+            LinkStep::Revoke(end) => {
                 self.spec.revoke(end);
                 self.call("revoke", end, abi::GUEST_LINK_REVOKE, Some(()));
             }
-            47..53 => {
+            LinkStep::Ring(end) => {
                 let wanted = self.spec.ring(end);
                 self.call("ring", end, abi::GUEST_LINK_RING, wanted);
             }
-            53..59 => {
-                let news = self
-                    .rig
-                    .link_call(self.vm(end.0), &[abi::GUEST_LINK_EVENTS]);
-                assert_eq!(news, Ok(self.spec.take_news(end.0)));
+            LinkStep::TakeNews(slot) => {
+                let news = self.rig.link_call(self.vm(slot), &[abi::GUEST_LINK_EVENTS]);
+                assert_eq!(news, Ok(self.spec.take_news(slot)));
             }
-            59..63 => self.relinquish(end.0, DATA + dice.below(PEER_PAGES) * PAGE),
-            _ => self.restart(end.0, dice),
+            LinkStep::Relinquish(slot, page) => self.relinquish(slot, page),
+            LinkStep::Restart(slot, image) => self.restart(slot, image),
         }
         assert!(!self.rig.machine.holds_stale_entries());
-        (0..SLOTS).for_each(|slot| self.look(slot));
-        !dice.is_spent()
+        (0..self.vms.len() as u64).for_each(|slot| self.look(slot));
+    }
+
+    /// Ends every VM, and checks that nothing is left of any.
+    pub fn end_all(&self) {
+        self.vms.iter().for_each(|&vm| self.rig.destroy(vm));
+        assert_eq!(self.rig.pool_free(), self.pool_free);
+        assert!(!self.rig.machine.dram_holds(self.secret));
+        self.rig.audit();
     }
 
     fn vm(&self, slot: u64) -> Vm {
@@ -108,13 +180,7 @@ impl Linking {
         *self.tally.entry((step, result.is_ok())).or_default() += 1;
     }
 
-    fn call(
-        &mut self,
-        step: &'static str,
-        (slot, number): (u64, u64),
-        function: u64,
-        wanted: Option<()>,
-    ) {
+    fn call(&mut self, step: &'static str, (slot, number): End, function: u64, wanted: Option<()>) {
         let result = self.rig.link_call(self.vm(slot), &[function, number]);
         self.agree(step, result.map(drop), wanted);
     }
@@ -125,13 +191,11 @@ impl Linking {
         self.agree("connect", result, wanted);
     }
 
-    fn grant(&mut self, end: (u64, u64), dice: &mut Dice) {
-        let first = dice.below(PEER_PAGES);
-        let own = (1 + dice.below(PEER_PAGES - first)) * PAGE;
-        let (start, size) = (DATA + first * PAGE, dice.pick(&[own, own, own, MIB + PAGE]));
-        let call = [abi::GUEST_LINK_GRANT, end.1, start, size];
+    fn grant(&mut self, end: End, pages: Range<u64>) {
+        let size = pages.end - pages.start;
+        let call = [abi::GUEST_LINK_GRANT, end.1, pages.start, size];
         let result = self.rig.link_call(self.vm(end.0), &call);
-        let wanted = self.spec.grant(end, span(start, size));
+        let wanted = self.spec.grant(end, pages);
         self.agree("grant", result.map(drop), wanted);
     }
 
@@ -150,9 +214,7 @@ impl Linking {
         self.agree("relinquish", result, wanted.then_some(()));
     }
 
-    fn restart(&mut self, slot: u64, dice: &mut Dice) {
-        let other = dice.pick(&IMAGES);
-        let image = dice.pick(&[IMAGES[slot as usize], other]);
+    fn restart(&mut self, slot: u64, image: Image) {
         self.rig.destroy(self.vm(slot));
         self.spec.end(slot);
         self.vms[slot as usize] = self.rig.launch_peer(slot, image);
@@ -181,20 +243,12 @@ impl Linking {
 
         for (address, (client, page)) in reached {
             self.marks += 1;
-            let client_vcpu = self.vm(client).vcpu(0);
-            rig.guest_write(client_vcpu, page, self.marks).unwrap();
-            assert_eq!(rig.guest_read(vm.vcpu(0), address), Ok(self.marks));
-            rig.guest_write(vm.vcpu(0), address, SECRET).unwrap();
-            assert_eq!(rig.guest_read(client_vcpu, page), Ok(SECRET));
+            let (client_vcpu, request) = (self.vm(client).vcpu(0), self.secret ^ self.marks);
+            rig.guest_write(client_vcpu, page, request).unwrap();
+            assert_eq!(rig.guest_read(vm.vcpu(0), address), Ok(request));
+            rig.guest_write(vm.vcpu(0), address, self.secret).unwrap();
+            assert_eq!(rig.guest_read(client_vcpu, page), Ok(self.secret));
             assert_eq!(rig.read(peer_frame(client, page)), Err(Aborted));
         }
-    }
-
-    /// Ends every VM, and checks that nothing is left of any.
-    pub fn finish(&mut self) {
-        self.vms.iter().for_each(|&vm| self.rig.destroy(vm));
-        assert_eq!(self.rig.pool_free(), self.pool_free);
-        assert!(!self.rig.machine.dram_holds(SECRET));
-        self.rig.audit();
     }
 }

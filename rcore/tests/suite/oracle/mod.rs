@@ -9,16 +9,18 @@ mod moves;
 mod run;
 #[path = "../../../spec/mod.rs"]
 pub mod spec;
+mod subject;
 
 use std::collections::BTreeMap;
 
 pub use devices::Devices;
 pub use dice::Dice;
 use krustvm::hardware::{Alias, trap};
-pub use links::Linking;
+pub use links::{LinkStep, Linking};
 pub use moves::Moves;
 pub use run::Run;
 use spec::{Platform, Spec, Verdict, call};
+pub use subject::{Subject, Tally};
 
 use crate::rig::*;
 

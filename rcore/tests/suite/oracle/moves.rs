@@ -6,8 +6,8 @@
 
 use std::collections::BTreeMap;
 
-use super::Dice;
 use super::spec::{self, Movable};
+use super::{Dice, Subject, Tally};
 use crate::rig::*;
 
 /// Two that share a tag page, and one that does not.
@@ -22,18 +22,17 @@ struct Copy {
 }
 
 pub struct Moves {
-    pub rig: Rig,
+    rig: Rig,
     copies: Vec<Copy>,
     /// [`PAGES`], and then each tag page after those that it stands for.
     addresses: Vec<u64>,
     given: Vec<Words>,
     states: Vec<(Saved, Movable)>,
-    /// How often each step has been accepted, and how often refused.
-    pub tally: BTreeMap<(&'static str, bool), u64>,
+    tally: Tally,
 }
 
-impl Moves {
-    pub fn new() -> Self {
+impl Subject for Moves {
+    fn new() -> Self {
         let rig = Rig::machine(1);
         let tags = [DATA, PAGES[2], TAGS].map(|page| tag_page_of(page).unwrap());
         let addresses = [PAGES, tags].concat();
@@ -46,13 +45,16 @@ impl Moves {
             addresses,
             given: vec![vec![0; 512]],
             states: vec![],
-            tally: BTreeMap::new(),
+            tally: Tally::new(),
             rig,
         }
     }
 
-    /// Takes the next step. Returns false when the bytes are spent.
-    pub fn roll(&mut self, dice: &mut Dice) -> bool {
+    fn rig(&self) -> &Rig {
+        &self.rig
+    }
+
+    fn roll(&mut self, dice: &mut Dice) -> bool {
         self.rig.cpu = dice.below(4) as usize;
         let copy = dice.below(2) as usize;
         let (page, any) = (dice.pick(&PAGES), dice.pick(&self.addresses));
@@ -75,6 +77,17 @@ impl Moves {
         !dice.is_spent()
     }
 
+    fn finish(self) -> Tally {
+        self.copies
+            .iter()
+            .for_each(|copy| self.rig.destroy(copy.vm));
+        self.rig.audit();
+        assert!(!self.rig.machine.dram_holds(SECRET));
+        self.tally
+    }
+}
+
+impl Moves {
     fn agree(&mut self, step: &'static str, is_allowed: bool, outcome: Result<(), Error>) -> bool {
         assert_eq!(outcome.is_ok(), is_allowed, "{step} gave {outcome:?}");
         *self.tally.entry((step, is_allowed)).or_default() += 1;
@@ -225,14 +238,5 @@ impl Moves {
             assert_eq!(self.rig.granted(*vm), granted.count() as u64);
         }
         assert!(!self.rig.machine.holds_stale_entries());
-    }
-
-    /// Ends both copies, and checks that nothing is left of either.
-    pub fn finish(&self) {
-        self.copies
-            .iter()
-            .for_each(|copy| self.rig.destroy(copy.vm));
-        self.rig.audit();
-        assert!(!self.rig.machine.dram_holds(SECRET));
     }
 }
