@@ -18,6 +18,7 @@ pytestmark = slow
 SECTOR = 512
 # Within the client's range.
 FAILS_ONCE, FAILS_ALWAYS = 2000, 3000
+TRIES = 6
 
 
 def failure(event, sector, once):
@@ -44,5 +45,8 @@ def test_client_sees_a_lasting_error_and_not_one_that_passes(kernel, owner, tmp_
         read = f"dd if={OWN_DISK} count=1 iflag=direct skip="
         assert sh(client, f"{read}{FAILS_ONCE} 2>/dev/null | head -n 1") == "word\n"
         assert "Input/output error" in client.run(f"{read}{FAILS_ALWAYS}").output
+        # The guest reads again when its read-ahead has failed.
+        refused = int(sh(client, f"dmesg | grep -c 'I/O error, dev .*, sector {FAILS_ALWAYS} '"))
         (stats,) = (row["stats"] for row in host.qmp("query-blockstats") if row["device"] == "own")
-    assert (stats["failed_rd_operations"], stats["failed_wr_operations"]) == (2 + 6, 1)
+    assert stats["failed_rd_operations"] == 2 + refused * TRIES
+    assert stats["failed_wr_operations"] == 1
