@@ -70,6 +70,8 @@ def test_unit_starts_a_service_at_each_boot_and_again_when_it_is_killed(powered_
         await_service(console)
         console.sh(f"systemctl reload {UNIT}")
         assert shown(console, "restarts") == "1"
+        assert f"use systemctl stop {UNIT}" in console.sh("! krustvm service stop disks 2>&1")
+        assert shown(console, "state") == "running"
         console.sh(f"systemctl stop {UNIT}")
         assert console.sh("krustvm service list; ls /sys/kernel/krustvm/vms") == ""
     with powered_on() as console:

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 //! Starts, restarts, stops and lists a user's services. Each is a QEMU with one device.
 
+use std::env;
 use std::io::{Error, Result, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{self, Path};
@@ -27,6 +28,8 @@ const MACHINE: &str = "-M virt,gic-version=3 -accel kvm -cpu host -smp 1 -m 32M 
 const PATIENCE: Duration = Duration::from_secs(240);
 const POLL: Duration = Duration::from_millis(5);
 const READY: &str = "ready";
+/// The package's unit sets this variable to its own name.
+const UNIT: &str = "KRUSTVM_UNIT";
 
 /// Returns when the service is ready, and leaves it running.
 pub fn start(path: &Path, wanted_device: Option<&str>, qemu: &Path) -> Result<()> {
@@ -85,6 +88,7 @@ pub fn stop(name: &str) -> Result<()> {
         return Err(not_running(name));
     }
     if folder.is_running()? {
+        refuse_to_cross_systemd(name, &folder)?;
         let quit = monitor::execute(folder.path(), "quit", "SHUTDOWN");
         let ended = quit.and_then(|()| wait(|| Ok(!folder.is_running()?)));
         ended.map_err(|error| {
@@ -92,6 +96,16 @@ pub fn stop(name: &str) -> Result<()> {
         })?;
     }
     folder.remove()
+}
+
+/// A unit would start its service again, since it cannot tell a stop from a failure.
+fn refuse_to_cross_systemd(name: &str, folder: &Folder) -> Result<()> {
+    match folder.record().and_then(|record| record.unit) {
+        Some(unit) if env::var(UNIT).as_ref() != Ok(&unit) => Err(Error::other(format!(
+            "systemd runs the service {name}, and would start it again; use systemctl stop {unit}"
+        ))),
+        _ => Ok(()),
+    }
 }
 
 pub fn list(json: bool, out: &mut impl Write) -> Result<()> {
@@ -150,6 +164,7 @@ fn record(path: &Path, wanted_device: Option<&str>) -> Result<Record> {
         version: image.manifest.version,
         device: device::choose(Path::new("/sys/bus/pci/devices"), &kind, wanted_device)?,
         clients,
+        unit: env::var(UNIT).ok(),
     })
 }
 

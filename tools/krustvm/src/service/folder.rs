@@ -21,6 +21,8 @@ pub struct Record {
     pub version: u32,
     pub device: String,
     pub clients: Vec<String>,
+    /// The unit of systemd's that has started it.
+    pub unit: Option<String>,
 }
 
 pub struct Folder(PathBuf);
