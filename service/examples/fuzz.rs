@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
-//! Lets libFuzzer play a client, the disk's timing and the network, against either program.
+//! Lets libFuzzer play a client, the disk's timing and the network, against each program.
 //!
 //! An input fails if a sandbox panics, reaches beyond its memory, or touches another client's sectors.
 
@@ -12,6 +12,7 @@ mod rig;
 use etherparse::PacketBuilder;
 use krustvm_format::ring::{self, LINK_BYTES, Request, UNIT};
 use krustvm_service::abi::{Envelope, MOST_FRAME_BYTES, Slots};
+use krustvm_service::encryption::Xts;
 use krustvm_service::program::block::{Block, Plain};
 use krustvm_service::program::net::Net;
 use krustvm_service::program::{Program, Sandbox};
@@ -20,8 +21,9 @@ use rig::{OUTCOMES, Rig, TERMS};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut input = Unstructured::new(bytes);
-    let _ = match input.arbitrary() {
-        Ok(true) => run::<Block<Plain>>(&mut input),
+    let _ = match input.int_in_range(0..=3) {
+        Ok(0) => run::<Block<Plain>>(&mut input),
+        Ok(1) => run::<Block<Xts>>(&mut input),
         _ => run::<Net>(&mut input),
     };
 });
