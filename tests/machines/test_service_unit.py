@@ -13,7 +13,6 @@ from tests.harness.rigs.services import build_service, disk_file
 from tests.harness.rigs.signed import Owner
 from tests.machines.console import emulated
 from tools.common import bootstrap
-from tools.common.process import output
 from tools.images import ext4
 from tools.linux.kernel import Spec
 from tools.packaging import host_debs, host_system
@@ -27,9 +26,10 @@ UNIT = "krustvm-service@disks"
 def powered_on(tmp_path):
     """Gives a function that boots the one system, whose first PCI device is a blank NVMe disk."""
     service = build_service(Owner(tmp_path), disk_file(1, "encryption = false"), "disks.img")
+    driverctl = bootstrap.unpacked("driverctl")
     with host_system.with_packages(host_debs.build(Spec.host())) as root:
-        driverctl = bootstrap.unpacked("driverctl")
-        output("cp", "-a", "--keep-directory-symlink", f"{driverctl}/.", root)
+        for folder in ("lib", "usr"):
+            shutil.copytree(driverctl / folder, root / folder, dirs_exist_ok=True)
         bootstrap.run(root, "passwd -qd root")
         shutil.copy(service, root / "root")
         (image := tmp_path / "root.img").touch()
