@@ -22,6 +22,9 @@ _OPTIONAL_TOOLS = {
 _LLVM = 19
 _LLVM_BIN = f"/usr/lib/llvm-{_LLVM}/bin"
 _QUIET_SECONDS = 20
+# The number after the # of `uname -v`, which Kbuild also takes from a package's revision. If the
+# two differed, packaging would link the kernel again, and then each module that has BTF.
+BUILD_NUMBER = "1"
 
 
 def install_tools() -> None:
@@ -47,7 +50,9 @@ def make(tree: Path, build: Path, *arguments: str, llvm: bool, quiet: bool) -> N
     """Appends to BUILD/build.log. With `quiet`, warnings show only if make fails."""
     command = ["make", "-C", str(tree), f"-j{len(os.sched_getaffinity(0))}", f"O={build}"]
     command += ["ARCH=arm64", f"CROSS_COMPILE={CROSS_COMPILE}", f"RUST_BIN={rust.toolchain()}"]
-    env = environment(KBUILD_BUILD_USER="krustvm", KBUILD_BUILD_HOST="krustvm")
+    env = environment(
+        KBUILD_BUILD_USER="krustvm", KBUILD_BUILD_HOST="krustvm", KBUILD_BUILD_VERSION=BUILD_NUMBER
+    )
     if llvm:
         env |= {"LLVM": "1", "PATH": f"{_LLVM_BIN}:{env['PATH']}"}
     log = build / "build.log"

@@ -164,7 +164,7 @@ def _keys(spec: Spec, pristine: source.Source, config_text: str, changes: sync.F
     return _Keys(
         tree=cache.digest(pristine.revision, every_change),
         config=cache.digest(*common, sync.content_digest(kconfigs)),
-        build=cache.digest(*common, every_change, *spec.modules),
+        build=cache.digest(*common, every_change, kbuild.BUILD_NUMBER, *spec.modules),
     )
 
 

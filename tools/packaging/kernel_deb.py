@@ -3,9 +3,11 @@
 
 import shutil
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
 from tools.common import apt, cache, say
+from tools.linux import kbuild
 from tools.linux.kernel import Kernel
 
 _TOOLS = ("cpio", "debhelper", "dpkg-dev", "fakeroot", "kmod", "rsync")
@@ -29,6 +31,11 @@ class Products:
     deb: Path
 
 
+def _version(release: str) -> str:
+    """A package that is built later is an upgrade, even from another machine or an empty cache."""
+    return f"{release}+{datetime.now(UTC):%Y%m%d%H%M%S}-{kbuild.BUILD_NUMBER}"
+
+
 def build(kernel: Kernel) -> Products:
     """Gives the three, in one folder that holds nothing else."""
 
@@ -40,7 +47,8 @@ def build(kernel: Kernel) -> Products:
         with cache.locked(place.name):
             if has_modules:
                 kernel.make("modules_install", f"INSTALL_MOD_PATH={folder}", "INSTALL_MOD_STRIP=1")
-            kernel.make("bindeb-pkg", *_DEB_VARIABLES, quiet=True)
+            version = f"KDEB_PKGVERSION={_version(release)}"
+            kernel.make("bindeb-pkg", version, *_DEB_VARIABLES, quiet=True)
             shutil.move(max(place.glob(f"linux-image-{release}_*.deb")), folder)
             for pattern in ("*.deb", "*.buildinfo", "*.changes"):
                 for unwanted in place.glob(pattern):
