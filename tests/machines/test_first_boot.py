@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """The manual's first boot, on a Debian system that runs Debian's kernel from GRUB."""
 
+import hashlib
 import shutil
 from contextlib import contextmanager
 
@@ -11,7 +12,7 @@ from tests.machines.console import emulated
 from tools.common.process import output
 from tools.images import ext4
 from tools.lab import disk, machine
-from tools.linux.kernel import Spec
+from tools.linux.kernel import Spec, build
 from tools.packaging import host_debs
 
 pytestmark = pytest.mark.slow("first-boot", packages=["e2fsprogs", "qemu-utils"])
@@ -29,6 +30,15 @@ SHORT_WAIT = """
     cd /etc/systemd/system; mkdir krustvm-trial.service.d
     printf '[Service]\\nEnvironment=WAIT=1m\\n' >krustvm-trial.service.d/wait.conf
 """
+REFUSALS = [
+    ("1.0-krustvm", "1.0-krustvm is not installed"),
+    ("'$(id)'", "$(id) is not installed"),
+    ("$(linux-version list | grep -m 1 cloud)", "-cloud-arm64 is no KrustVM kernel"),
+]
+DISK_AND_CARD = (
+    *("-blockdev", "null-co,node-name=blank,read-zeroes=on"),
+    *("-device", "nvme,drive=blank,serial=1", "-device", "e1000e,romfile="),
+)
 
 
 @contextmanager
@@ -88,8 +98,33 @@ def image(prepared, tmp_path):
     return copy_of(prepared, "qcow2", tmp_path / "disk.qcow2")
 
 
+def assert_is_the_kernel_that_was_built(console):
+    """Packaging must not link another."""
+    built = hashlib.sha256(build(Spec.host()).image.read_bytes()).hexdigest()
+    assert console.sh("sha256sum /boot/vmlinuz-$(uname -r)").split()[0] == built
+
+
+def assert_finds_a_disk_and_a_card(console):
+    """With Debian's configuration, both drivers are modules."""
+    console.sh("udevadm settle; cmp -n 4096 /dev/nvme0n1 /dev/zero")
+    assert "e1000e" in console.sh("readlink /sys/class/net/e*/device/driver")
+
+
+def assert_old_krustvm_kernel_stays_up_after_a_failed_upgrade(console):
+    """The new release has no suffix, as when it is built from a configuration in /boot."""
+    console.sh("cd /boot; for file in vmlinuz config; do cp $file-$(uname -r) $file-99.0.0; done")
+    running = console.sh("uname -r").strip()
+    promise = f"starts Linux 99.0.0, and the one after it Linux {running}.\n"
+    assert console.sh("krustvm-trial start").endswith(promise)
+    # The boot that falls back does this too.
+    console.sh("systemctl start krustvm-trial")
+    assert console.run("systemctl is-active krustvm-trial")[1] == "inactive\n"
+
+
 def test_kernel_that_is_kept_stays(image):
-    with logged_in(image) as console:
+    with logged_in(image, *DISK_AND_CARD) as console:
+        assert_is_the_kernel_that_was_built(console)
+        assert_finds_a_disk_and_a_card(console)
         assert console.sh("systemctl is-active krustvm-trial") == "active\n"
         look, keep = commands(PAGE, "Keep it")
         assert "in control" in console.sh(as_root(look)).splitlines()[0]
@@ -101,9 +136,10 @@ def test_kernel_that_is_kept_stays(image):
 
         # An upgrade of the same release replaces this kernel, so the next trial needs another.
         assert console.sh("krustvm-trial start").endswith("-cloud-arm64.\n")
-        for arguments, cause in [("1.0-krustvm", "not installed"), ("'$(id)'", "$(id) is no Kr")]:
+        for arguments, cause in REFUSALS:
             status, printed = console.run(f"krustvm-trial start {arguments}")
             assert status == 1 and cause in printed
+        assert_old_krustvm_kernel_stays_up_after_a_failed_upgrade(console)
         console.sh("krustvm-trial undo")
         assert console.sh("grub-editenv - list") == ""
         assert 'set default="0"' in console.sh("cat /boot/grub/grub.cfg")
