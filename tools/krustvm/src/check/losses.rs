@@ -6,8 +6,8 @@ use super::machine::Machine;
 
 const PMUS: &str = "/sys/bus/event_source/devices";
 
-/// `takes_smmus` says whether Rcore may take any SMMU.
-pub fn check(machine: &Machine, takes_smmus: bool) -> Vec<Finding> {
+/// `takes_devices` says whether Rcore may take any SMMU or the GIC.
+pub fn check(machine: &Machine, takes_devices: bool) -> Vec<Finding> {
     let (files, options) = (&machine.files, &machine.options);
     let is = |name, value| files.text(name).is_some_and(|text| text == value);
     let has_pmu = |start| files.list(PMUS).iter().any(|pmu| pmu.starts_with(start));
@@ -32,10 +32,10 @@ pub fn check(machine: &Machine, takes_smmus: bool) -> Vec<Finding> {
             "A device to resume from is set, and the host cannot hibernate under Rcore.",
         ),
         (
-            takes_smmus && sleep_states.contains("deep"),
+            takes_devices && sleep_states.contains("deep"),
             "suspend",
-            "The host cannot suspend to RAM while Rcore has an SMMU. krustvm.nosmmu brings that \
-             back, and leaves DMA open.",
+            "The host cannot suspend to RAM while Rcore has an SMMU or the GIC. krustvm.nosmmu \
+             brings that back, and leaves DMA open.",
         ),
         (
             has_pmu("arm_spe"),

@@ -77,7 +77,7 @@ impl Prediction {
         start.extend(trust::obstacle(machine));
         let known_target = target.as_ref().ok();
         let (dma, about_dma) = dma::check(machine, known_target);
-        let takes_smmus = dma.smmus != Some(0);
+        let takes_devices = dma::takes_devices(machine, known_target, &dma);
         let mut protection = Vec::new();
         if Answer::of(&start) != Answer::No {
             let text = "Neither the host's CPUs nor other VMs can reach a protected VM's memory \
@@ -94,8 +94,8 @@ impl Prediction {
             protection,
             spectre: spectre::check(machine),
             drivers: drivers::check(machine, target),
-            firmware: firmware::check(machine, takes_smmus),
-            losses: losses::check(machine, takes_smmus),
+            firmware: firmware::check(machine, takes_devices),
+            losses: losses::check(machine, takes_devices),
             dma,
         }
     }

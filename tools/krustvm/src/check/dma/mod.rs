@@ -43,6 +43,16 @@ pub fn check(machine: &Machine, target: Option<&Target>) -> (Dma, Vec<Finding>) 
     (dma, findings)
 }
 
+/// Whether Rcore may take any SMMU or the GIC. The host must then never cut their power.
+pub fn takes_devices(machine: &Machine, target: Option<&Target>, dma: &Dma) -> bool {
+    let closes = closes_masters(machine);
+    dma.smmus != Some(0) || (closes && survey(machine, target, closes).takes_gic)
+}
+
+fn closes_masters(machine: &Machine) -> bool {
+    machine.options.switch("krustvm.close_masters", true)
+}
+
 fn as_it_is(rcore: &Rcore) -> (Dma, Vec<Finding>) {
     let mut findings = vec![match rcore.dma_protected {
         true => Mark::Ok.on("DMA", CONFINED),
@@ -78,7 +88,7 @@ fn survey<'a>(machine: &'a Machine, target: Option<&Target>, closes: bool) -> Su
 }
 
 fn predict(machine: &Machine, target: Option<&Target>) -> (Dma, Vec<Finding>) {
-    let closes = machine.options.switch("krustvm.close_masters", true);
+    let closes = closes_masters(machine);
     let found = survey(machine, target, closes);
     let is_whole = found.doubts.is_empty();
     let any = |closing| found.masters.iter().any(|it| it.closing == closing);

@@ -40,7 +40,9 @@ pub struct Survey<'a> {
     closes_masters: bool,
     /// The registers of the SMMUs that count as Rcore's.
     pub taken: Vec<Range>,
-    /// Whether one of them may leave the host without an IOMMU of its own.
+    /// Whether the ITSs and the redistributors count as Rcore's.
+    pub takes_gic: bool,
+    /// Whether one of those SMMUs may leave the host without an IOMMU of its own.
     pub lacks_stage_1: bool,
     pub masters: Vec<Master>,
     pub doubts: Vec<Unknown>,
@@ -60,6 +62,7 @@ impl<'a> Survey<'a> {
             hands_off,
             closes_masters,
             taken: Vec::new(),
+            takes_gic: false,
             lacks_stage_1: false,
             masters: Vec::new(),
             doubts: Vec::new(),
@@ -99,12 +102,13 @@ impl<'a> Survey<'a> {
 
     /// Takes the names of the ITSs that are enabled. The SMMUs must have been offered already.
     pub fn offer_gic(&mut self, its: Vec<String>) {
-        let wants_gic = self.hands_off.is_none() && (self.closes_masters || !self.taken.is_empty());
         // Redistributors write to memory only if they have LPIs, which come with an ITS.
         if its.is_empty() {
             return;
         }
-        if !wants_gic {
+        self.takes_gic =
+            self.hands_off.is_none() && (self.closes_masters || !self.taken.is_empty());
+        if !self.takes_gic {
             for name in its.into_iter().chain(["redistributors".into()]) {
                 self.add(name, LEFT_TO_HOST, Closing::Impossible);
             }

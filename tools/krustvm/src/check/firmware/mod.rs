@@ -32,12 +32,12 @@ const VENDOR_NODES: [&str; 5] = [
     "rockchip,rk3399-dmc",
 ];
 
-/// `takes_smmus` says whether Rcore may take any SMMU.
-pub fn check(machine: &Machine, takes_smmus: bool) -> Vec<Finding> {
+/// `takes_devices` says whether Rcore may take any SMMU or the GIC.
+pub fn check(machine: &Machine, takes_devices: bool) -> Vec<Finding> {
     let mut findings = Vec::from_iter(variables(machine));
     findings.extend(secure_world(machine));
     match &machine.firmware {
-        Ok(Firmware::Tree(tree)) => findings.extend(in_tree(tree, takes_smmus)),
+        Ok(Firmware::Tree(tree)) => findings.extend(in_tree(tree, takes_devices)),
         Ok(Firmware::Acpi) => {
             findings.extend(tpm::check(machine).unwrap_or_else(|unknown| Some(unknown.on("TPM"))));
             let has_sdei = machine.files.exists(&format!("{}/SDEI", acpi::FOLDER));
@@ -104,12 +104,12 @@ fn is_vendors(function: u32) -> bool {
     function & FAST != 0 && reserved == 0 && matches!(owner, 2 | 3 | 7 | 48..)
 }
 
-fn in_tree(tree: &Tree, takes_smmus: bool) -> Vec<Finding> {
+fn in_tree(tree: &Tree, takes_devices: bool) -> Vec<Finding> {
     let mut findings = Vec::new();
     for node in tree.nodes().filter(|node| node.is_available()) {
         let name = node.name();
         if node.is_one_of(&scmi::NODES) {
-            findings.push(scmi::check(tree, node, takes_smmus));
+            findings.push(scmi::check(tree, node, takes_devices));
         } else if node.is_one_of(&["arm,scmi"]) {
             findings.push(Mark::Ok.on("SCMI", "It goes through a mailbox, and keeps working."));
         } else if node.is_one_of(&["arm,sdei-1.0"]) {

@@ -10,14 +10,17 @@ use crate::check::machine::tree::{Node, PSCI_NODES, Tree};
 /// The second one's call says which channel it is for.
 pub const NODES: [&str; 2] = ["arm,scmi-smc", "arm,scmi-smc-param"];
 
-pub fn check(tree: &Tree, scmi: Node, takes_smmus: bool) -> Finding {
+pub fn check(tree: &Tree, scmi: Node, takes_devices: bool) -> Finding {
     let text = "It keeps working, without the vendor's own protocols and fast channels.";
-    match (is_kept(tree, scmi), takes_smmus) {
+    match (is_kept(tree, scmi), takes_devices) {
         (false, _) => vital("SCMI", scmi.name()),
         (true, false) => Mark::Ok.on("SCMI", text),
         (true, true) => Mark::Warning.on(
             "SCMI",
-            format!("{text} While Rcore has an SMMU, it resets nothing and powers nothing off."),
+            format!(
+                "{text} While Rcore has an SMMU or the GIC, it resets nothing and powers nothing \
+                 off."
+            ),
         ),
     }
 }

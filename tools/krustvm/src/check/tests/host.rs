@@ -187,3 +187,20 @@ fn feature_is_lost_only_if_the_host_has_it_in_use() {
     assert_eq!(without_smmu.check().topics("lost"), ["hibernation"]);
     assert_eq!(with_smmu.check().topics("lost"), ["hibernation", "suspend"]);
 }
+
+#[test]
+fn suspend_is_lost_if_rcore_takes_only_the_gic() {
+    let root = confined_board();
+    root.node("/iommu@9000000", "status=disabled");
+    root.write("/sys/power/mem_sleep", "s2idle [deep]\n");
+    for (options, is_lost) in [
+        ("", false),
+        ("krustvm.close_masters", true),
+        ("krustvm.close_masters krustvm.nosmmu", false),
+    ] {
+        root.write("/proc/cmdline", options);
+        let checked = root.check();
+        let lost = checked.topics("lost");
+        assert_eq!(lost.contains(&"suspend"), is_lost, "{options}");
+    }
+}
