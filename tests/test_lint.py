@@ -10,7 +10,7 @@ import pytest
 
 from tests.harness import cargo
 from tools.common import CHECKOUT, apt, cache, rust, sync
-from tools.linux.kernel import Spec
+from tools.linux.source import VERSIONS, debian
 
 
 def files(pattern):
@@ -69,7 +69,8 @@ def test_rustfmt_and_clippy_on_the_mutants_switch(tmp_path):
 )
 def test_checkpatch(pattern, exceptions):
     apt.need("checkpatch.pl", ["perl"])
-    tree = Spec().pristine().path
+    # Always the oldest one's, since a newer one asks for helpers that Linux 5.15 lacks.
+    tree = debian(VERSIONS[0]).path
     options = ("--strict", "--no-tree", "--terse", "--show-types", *exceptions, "--file")
     # In a git repository, checkpatch would leave a cache file behind.
     checkpatch = ("env", "GIT_DIR=/nonexistent", "perl", tree / "scripts/checkpatch.pl")

@@ -13,6 +13,8 @@ from tools.linux.kernel import Spec
 SUITE = "tools/testing/selftests/kvm"
 # All that its Makefile reads. That writes beside the source, so it gets a copy.
 _SOURCE = ("tools", "scripts", "arch/arm64/tools", "include/uapi")
+# Where its tests are. Later versions have renamed the first folder to the second.
+_PLACES = ("aarch64", "arm64", ".")
 _SKIPPED = 4
 
 # The number of the mode with 40 address bits and 4 KiB pages differs between versions.
@@ -49,7 +51,7 @@ def build(kernel, names=()):
         kernel.make("headers_install", f"INSTALL_HDR_PATH={copy}/usr", quiet=True)
         suite = copy / SUITE
         # A test with a common part is named after that.
-        files = {file.stem: file for file in (*suite.glob("aarch64/*.c"), *suite.glob("*.c"))}
+        files = {file.stem: file for place in _PLACES for file in (suite / place).glob("*.c")}
         goals = [files[name].with_suffix("") for name in names if name in files]
         variables = ["ARCH=arm64", f"CROSS_COMPILE={CROSS_COMPILE}", f"OUTPUT={suite}"]
         # And its dirty_log_test uses a later name of this macro.
@@ -62,7 +64,7 @@ def build(kernel, names=()):
         shutil.rmtree(copy)
 
     place = f"selftests/{source.name}-{'some' if names else 'all'}"
-    folder = cache.made_once(place, cache.digest(source.revision, *names), make)
+    folder = cache.made_once(place, cache.digest(source.revision, *_PLACES, *names), make)
     return {program.name: program for program in sorted(folder.iterdir())}
 
 
