@@ -223,6 +223,10 @@ impl<'cpu> Loaded<'cpu> {
         self.0.processor(|cpu| cpu.controls.traps.hcr)
     }
 
+    pub fn gic_hcr(&self) -> u64 {
+        self.0.processor(|cpu| cpu.interrupts.hcr)
+    }
+
     /// The page that the guest's stage 1 gives for `address`.
     pub fn translate(&mut self, address: u64) -> Option<u64> {
         let index = self.0.index;

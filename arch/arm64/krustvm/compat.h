@@ -40,12 +40,14 @@
 #define krustvm_fixup_exception(regs, esr)	fixup_exception(regs, esr)
 #define krustvm_forbid_core_dump()		task_exec_state_set_dumpable(TASK_DUMPABLE_OFF)
 #define krustvm_guests_have_pmu()		system_supports_pmuv3()
+#define krustvm_kvm_traps_dir()			cpus_have_final_cap(ARM64_HAS_ICH_HCR_EL2_TDIR)
 #define krustvm_screen_info			sysfb_primary_display.screen
 #define krustvm_vcpu_of_timer(timer)		timer_context_to_vcpu(timer)
 #else
 #define krustvm_fixup_exception(regs, esr)	fixup_exception(regs)
 #define krustvm_forbid_core_dump()		set_dumpable(current->mm, SUID_DUMP_DISABLE)
 #define krustvm_guests_have_pmu()		kvm_arm_support_pmu_v3()
+#define krustvm_kvm_traps_dir()			false
 #define krustvm_screen_info			screen_info
 #define krustvm_vcpu_of_timer(timer)		((timer)->vcpu)
 #endif

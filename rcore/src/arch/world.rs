@@ -108,8 +108,8 @@ pub struct Interrupts {
 }
 
 impl Interrupts {
-    /// `ICH_HCR_EL2.{TALL1, TALL0, TC}`.
-    pub const TRAPS: u64 = bits(12, 10);
+    /// `ICH_HCR_EL2.{TDIR, TALL1, TALL0, TC}`.
+    pub const TRAPS: u64 = (1 << 14) | bits(12, 10);
 
     /// Whether `ICH_HCR_EL2` would have any effect.
     pub fn needs_interface(&self) -> bool {

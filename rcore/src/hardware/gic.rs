@@ -82,6 +82,11 @@ impl Gic {
         }
     }
 
+    /// `ICH_HCR_EL2`.
+    pub fn controls(&self) -> u64 {
+        ICH_HCR_EL2.get()
+    }
+
     /// Turns the interface on if its last list register is empty, and gives what `ICH_HCR_EL2` was.
     pub fn borrow_last(&self) -> Option<u64> {
         if lr(self.list_registers.wrapping_sub(1)) != 0 {

@@ -237,6 +237,11 @@ impl<'cpu> Loaded<'cpu> {
         HCR_EL2.get()
     }
 
+    /// `ICH_HCR_EL2`, which counts the interrupts that the guest has ended outside the list registers.
+    pub fn gic_hcr(&self) -> u64 {
+        self.cpu.gic.as_ref().map_or(0, |gic| gic.controls())
+    }
+
     /// The page that the guest's stage 1 gives for `address`.
     pub fn translate(&mut self, address: u64) -> Option<u64> {
         let guests_par = PAR_EL1.get();

@@ -92,6 +92,7 @@ pub fn run(local: &mut Local, vm: VmId, slot: VcpuSlot, stage2: Stage2) -> Resul
         extensions,
         kind: controls::settings(&asked, flags),
     };
+    let uses_gic = local.interrupts.needs_interface();
     let mut run = Run::load(local, vm, slot, &world, page.bank());
     let mut exit = Exit::INTERRUPT;
     if run.may_enter {
@@ -102,6 +103,10 @@ pub fn run(local: &mut Local, vm: VmId, slot: VcpuSlot, stage2: Stage2) -> Resul
     }
     page.set_trap(exit.reason, &exit.trap);
     page.set_hcr(run.loaded.hcr());
+    // Otherwise this run has not set the register, and its count may be a protected guest's.
+    if uses_gic {
+        page.set_gic_hcr(run.loaded.gic_hcr());
+    }
     run.unload(page.bank());
     Ok(())
 }

@@ -132,6 +132,11 @@ impl RunPage {
         self.write(word!(controls.hcr), hcr);
     }
 
+    /// Copies out its `ICH_HCR_EL2`.
+    pub fn set_gic_hcr(self, hcr: u64) {
+        self.write(word!(entry.gic_hcr), hcr);
+    }
+
     /// Tells the host that its call of `function` has not reached the firmware.
     pub fn set_refused_call(self, function: u32) {
         self.write(word!(refused_call), function.into());

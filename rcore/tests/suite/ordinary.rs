@@ -88,12 +88,15 @@ fn each_kind_refuses_the_flags_of_the_other() {
     let rig = Rig::new();
     let (protected, ordinary) = (rig.launch(0).vcpu(0), rig.ordinary(1).vcpu(0));
     rig.run_ordinary(ordinary, &[]);
-    let with_traps = Entry {
-        gic_hcr: 1 << 10,
-        ..PLAIN
-    };
-    assert!(rig.enter(ordinary, with_traps, &[]).is_ok());
-    assert_eq!(rig.enter(protected, with_traps, &[]), Err(BadRunPage));
+    for bit in 8..64 {
+        let with_trap = Entry {
+            gic_hcr: 1 << bit,
+            ..PLAIN
+        };
+        let is_allowed = matches!(bit, 10..=12 | 14);
+        assert_eq!(rig.enter(ordinary, with_trap, &[]).is_ok(), is_allowed);
+        assert_eq!(rig.enter(protected, with_trap, &[]), Err(BadRunPage));
+    }
     for bit in 0..64 {
         let entry = Entry {
             flags: 1 << bit,

@@ -179,6 +179,7 @@ void krustvm_ordinary_settle(struct kvm_vcpu *vcpu);
 
 u64 krustvm_gic_config(void);
 u64 krustvm_gic_vmcr(void);
+bool krustvm_lists_active_first(struct kvm_vcpu *vcpu);
 void krustvm_set_counter_offset(u64 offset);
 
 /* Macros, as these run on every exit and struct kvm_vcpu is not known yet. */

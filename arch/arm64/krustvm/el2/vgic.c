@@ -27,3 +27,12 @@ u64 krustvm_gic_vmcr(void)
 {
 	return kvm_get_running_vcpu()->arch.vgic_cpu.vgic_v3.vgic_vmcr;
 }
+
+/*
+ * Whether @vcpu's active interrupts must stay in list registers. KVM hears of the
+ * end of any other only from an ordinary vCPU, on a GICv3 that can trap DIR.
+ */
+bool krustvm_lists_active_first(struct kvm_vcpu *vcpu)
+{
+	return !krustvm_is_ordinary(vcpu) || !krustvm_gicv3_of(vcpu) || !krustvm_kvm_traps_dir();
+}

@@ -9,8 +9,10 @@
 #include "el2/el2.h"
 #include "ordinary/ordinary.h"
 
-/* TALL1, TALL0 and TC, whose names differ between versions. */
+/* TALL1, TALL0 and TC, then TDIR, then EOIcount. Their names differ between versions. */
 #define ICH_HCR_TRAPS		GENMASK(12, 10)
+#define ICH_HCR_TRAP_DIR	BIT(14)
+#define ICH_HCR_ENDED		GENMASK(31, 27)
 
 /* A trap for the FP registers is a whole exit, so after one they are loaded unasked for a while. */
 #define FP_LOADS_PER_TRAP	16
@@ -83,6 +85,15 @@ static __always_inline void move_narrow(u64 *on_page, u32 *in_vcpu, bool out)
 		*in_vcpu = *on_page;
 }
 
+/* The bits of ICH_HCR_EL2 that KVM has its way with. The traps for errata need KVM at EL2. */
+static __always_inline u64 gic_controls(struct kvm_vcpu *vcpu)
+{
+	/* These hide the GIC from a VM without one. */
+	if (!irqchip_in_kernel(vcpu->kvm))
+		return ICH_HCR_TRAPS;
+	return ICH_HCR_MAINTENANCE | (krustvm_kvm_traps_dir() ? ICH_HCR_TRAP_DIR : 0);
+}
+
 static __always_inline void move_gic(struct krustvm_run_page *page, struct vgic_v3_cpu_if *gic,
 				     bool out)
 {
@@ -98,6 +109,9 @@ static __always_inline void move_gic(struct krustvm_run_page *page, struct vgic_
 	}
 	for (i = 0; i < gic->used_lrs; i++)
 		move(&page->lrs[i], &gic->vgic_lr[i], out);
+	/* KVM clears the count before each entry. */
+	if (!out && krustvm_kvm_traps_dir())
+		gic->vgic_hcr |= page->entry.gic_hcr & ICH_HCR_ENDED;
 }
 
 /* KVM binds the registers to the vCPU after the run, and the kernel saves them when it must. */
@@ -146,9 +160,7 @@ void krustvm_ordinary_flush(struct kvm_vcpu *vcpu)
 	page->entry.answer = KRUSTVM_ANSWER_RETRY;
 	gic = krustvm_gicv3_of(vcpu);
 	if (gic) {
-		/* Traps hide the GIC from a VM without one. Those for errata need KVM at EL2. */
-		page->entry.gic_hcr = gic->vgic_hcr &
-			(irqchip_in_kernel(vcpu->kvm) ? ICH_HCR_MAINTENANCE : ICH_HCR_TRAPS);
+		page->entry.gic_hcr = gic->vgic_hcr & gic_controls(vcpu);
 		page->entry.nr_lrs = gic->used_lrs;
 		move_gic(page, gic, true);
 	} else {
