@@ -29,6 +29,10 @@ pub enum Op {
     /// Sets x0 to x3, and runs `HVC #0`.
     Call([u64; 4]),
     Hvc(u16),
+    /// Runs `HVC #0` as a CPU does: again for as long as Rcore returns to it.
+    HvcUntilDone,
+    /// Goes on with that, if the PC is still this one.
+    HvcAgain(u64),
     Smc,
     /// Reads a trapped system register into a general one.
     Mrs(Encoding, usize),
@@ -92,6 +96,14 @@ impl State {
             Op::Hvc(immediate) => {
                 live.registers.pc = live.registers.pc.wrapping_add(4);
                 Some(trap(0x16, immediate.into()))
+            }
+            Op::HvcUntilDone => {
+                let first = Op::HvcAgain(live.registers.pc);
+                return self.execute(cpu, first);
+            }
+            Op::HvcAgain(pc) if pc == live.registers.pc => {
+                processor.script.push_front(op);
+                return self.execute(cpu, Op::Hvc(0));
             }
             Op::Smc => Some(trap(0x17, 0)),
             Op::Mrs(register, rt) => Some(register_trap(register, rt, true)),

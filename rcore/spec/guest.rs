@@ -4,20 +4,16 @@
 
 use std::ops::Range;
 
+use super::grant::{self, Stop, UNDER_WAY};
 use super::*;
 
 const INVALID: u64 = -3i64 as u64;
 const NOT_SUPPORTED: u64 = -1i64 as u64;
 /// The entry's flag that has the handler poll.
 const POLL: u64 = 0x100;
-const MOST_GRANTED: u64 = 16 << 20;
 /// Where an exception leads from EL1, past the start of the vectors.
 const VECTOR: u64 = 0x200;
 const SET_AND_WAY: u64 = 0xffff_fff0;
-// The places in `Grants`.
-const READ_ONLY: usize = 0;
-const WRITABLE: usize = 1;
-const SHARED: usize = 2;
 
 /// What the host writes on the run page.
 #[derive(Clone, Copy, Debug, Default)]
@@ -280,6 +276,11 @@ impl Spec {
             }
         };
         let one_page = range(x[1], PAGE, GUEST_LIMIT).filter(|_| x[2] == 0 && x[3] == 0);
+        if let Some((ranges, change)) = grant::decode(function, &x) {
+            let outcome = self.grant(vcpu.vm, x[0], ranges, change);
+            let gives_reason = matches!(function & !UNDER_WAY, 0xc600_4b81 | 0xc600_4b82);
+            return vcpu.end_grant(outcome, gives_reason);
+        }
         let vm = self.vm(vcpu.vm).unwrap();
         let exit = match function {
             0x8400_0001 | 0xc400_0001 => {
@@ -290,26 +291,6 @@ impl Spec {
             0x8400_0003 | 0xc400_0003 => self.cpu_on(vcpu, [1, 2, 3].map(argument)),
             0x8400_0008 => Some(Exit::SystemOff),
             0x8400_0009 => Some(Exit::SystemReset),
-            0x8_1000 | 0x8_2000 => {
-                let ranges = if x[2] == 0 {
-                    Some(vec![])
-                } else {
-                    covering(x[1], x[2])
-                };
-                self.grant(vcpu, ranges, WRITABLE, function == 0x8_1000)
-            }
-            0xc600_0003 | 0xc600_0004 => self.grant(
-                vcpu,
-                one_page.map(|page| vec![page]),
-                SHARED,
-                function == 0xc600_0003,
-            ),
-            0xc600_4b81 | 0xc600_4b82 => {
-                let kind = if x[1] == 1 { READ_ONLY } else { WRITABLE };
-                let exit = self.grant(vcpu, batch(&x), kind, function == 0xc600_4b81);
-                vcpu.x[1] = vcpu.x[1].filter(|_| exit.is_some());
-                exit
-            }
             0xc600_0009 => self.relinquish(vcpu, one_page),
             0xc600_4b83 => self.relinquish(vcpu, range(x[1], x[2], GUEST_LIMIT)),
             0xc600_4b85 if vm.signed && x[1] < 256 => Some(Exit::Refusal(x[1])),
@@ -386,48 +367,6 @@ impl Spec {
         Some(Exit::CpuOn(target.id))
     }
 
-    /// Adds or takes back one grant of a `kind` for each page of each range, or changes nothing.
-    fn grant(
-        &mut self,
-        vcpu: &mut Vcpu,
-        ranges: Option<Vec<Range<u64>>>,
-        kind: usize,
-        add: bool,
-    ) -> Option<Exit> {
-        let (vm, function) = (self.vm(vcpu.vm).unwrap(), vcpu.x[0].replace(INVALID));
-        let ranges = ranges.filter(|all| all.iter().all(|range| vm.has_ram(range)))?;
-        let mut after = BTreeMap::new();
-        for range in &ranges {
-            if let Some(page) = pages(range).find(|page| !vm.pages.contains_key(page)) {
-                need(add)?;
-                vcpu.x[0] = function;
-                return Some(Exit::Fault(page..range.end));
-            }
-        }
-        for frame in ranges.iter().flat_map(pages).map(|page| vm.pages[&page]) {
-            let count = &mut after.entry(frame).or_insert(self.private[&frame])[kind];
-            *count = if add {
-                *count + 1
-            } else {
-                count.checked_sub(1)?
-            };
-            need(*count <= if kind == SHARED { 1 } else { 0xffff })?;
-        }
-        for (frame, grants) in after {
-            self.private.insert(frame, grants);
-            self.touch(
-                frame,
-                if add || kind != READ_ONLY {
-                    Word::settle
-                } else {
-                    |_| {}
-                },
-            );
-        }
-        vcpu.x[0] = Some(0);
-        None
-    }
-
     /// The call fails unless the host goes on to take every page.
     fn relinquish(&self, vcpu: &mut Vcpu, pages: Option<Range<u64>>) -> Option<Exit> {
         (vcpu.x[0], vcpu.x[1]) = (Some(INVALID), None);
@@ -443,23 +382,23 @@ impl Spec {
     }
 }
 
+impl Vcpu {
+    fn end_grant(&mut self, outcome: Result<(), Stop>, gives_reason: bool) -> Option<Exit> {
+        self.x[0] = match outcome {
+            Ok(()) => Some(0),
+            Err(Stop::Refused) => Some(INVALID),
+            Err(Stop::Fault(pages)) => return Some(Exit::Fault(pages)),
+            Err(Stop::Again(x0)) => {
+                self.x[0] = Some(x0);
+                return None;
+            }
+        };
+        self.x[1] = self.x[1].filter(|_| !gives_reason);
+        self.step();
+        None
+    }
+}
+
 fn is_unbacked(vm: &Vm, page: u64) -> bool {
     page.is_multiple_of(PAGE) && vm.has_ram_at(page) && !vm.pages.contains_key(&page)
-}
-
-fn covering(address: u64, size: u64) -> Option<Vec<Range<u64>>> {
-    let end = address.checked_add(size)?.checked_next_multiple_of(PAGE)?;
-    need(size <= MOST_GRANTED)?;
-    Some(Vec::from_iter(Some(address - address % PAGE..end)))
-}
-
-fn batch(x: &[u64; 31]) -> Option<Vec<Range<u64>>> {
-    need(x[1] <= 1 && x[2] <= 15)?;
-    let words = &x[3..][..x[2] as usize];
-    let size = |word: &u64| (word % PAGE + 1) * PAGE;
-    need(words.iter().map(size).sum::<u64>() <= MOST_GRANTED)?;
-    words
-        .iter()
-        .map(|word| range(word - word % PAGE, size(word), GUEST_LIMIT))
-        .collect()
 }

@@ -8,6 +8,7 @@
 //! This file has the state, and who may reach what in it. The other files have the steps.
 
 mod device;
+mod grant;
 mod guest;
 mod handler;
 mod host;

@@ -116,4 +116,8 @@ enum krustvm_refusal {
 #define KRUSTVM_GRANT_BYTES		0x1000000
 #define KRUSTVM_RELINQUISH_BYTES	0x200000
 
+/* A grant or a revocation of more bytes takes steps, between which x0 has KRUSTVM_UNDER_WAY. */
+#define KRUSTVM_GRANT_PART_BYTES	0x200000
+#define KRUSTVM_UNDER_WAY		0x800000
+
 #endif /* __KRUSTVM_GUEST_H */

@@ -9,7 +9,7 @@ use crate::arch::address::{GuestPages, PAGE_SIZE};
 use crate::arch::smccc::SUCCESS;
 use crate::format::calls;
 use crate::ids::{VcpuSlot, VmHandle};
-use crate::memory::{CheckedGrant, CheckedRevocation, Complete, Grant, GrantError};
+use crate::memory::{CheckedGrant, CheckedRevocation, Complete, Grant, GrantError, Part};
 use crate::state::Core;
 use crate::sync::{Held, level};
 use crate::vm::{Pending, Phase, VcpuContext};
@@ -61,6 +61,38 @@ pub fn revoke(
     // Nothing below can fail.
     let closed = revocation.close_to_host(ledger);
     Ok(closed.invalidate(&mut held).clean_caches())
+}
+
+/// Checks that `part` could be granted after its earlier parts, which would open `opened` private
+/// frames. Gives that number with its own.
+pub fn check_grant(
+    core: &Core,
+    held: &mut Held<level::Vcpu>,
+    handle: VmHandle,
+    part: Part,
+    kind: Grant,
+    opened: u64,
+) -> Result<u64, GrantError> {
+    let mut slot = core.slots.vm(handle.id())?.lock(held);
+    let vm = slot.protected(handle)?;
+    vm.check_allowed(call_for(kind))?;
+    let most = (vm.policy().max_granted / PAGE_SIZE).saturating_sub(opened);
+    let more = part.check_grant(&core.memory.ledger, &vm.memory, kind, most)?;
+    Ok(opened.saturating_add(more))
+}
+
+/// Checks that `part` could be revoked after its earlier parts.
+pub fn check_revocation(
+    core: &Core,
+    held: &mut Held<level::Vcpu>,
+    handle: VmHandle,
+    part: Part,
+    kind: Grant,
+) -> Result<(), GrantError> {
+    let mut slot = core.slots.vm(handle.id())?.lock(held);
+    let vm = slot.protected(handle)?;
+    vm.check_allowed(call_for(kind))?;
+    part.check_revocation(&core.memory.ledger, &vm.memory, kind)
 }
 
 /// Checks that the guest may give `pages` up.

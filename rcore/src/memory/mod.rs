@@ -39,6 +39,7 @@ pub mod linking;
 pub mod links;
 #[cfg(feature = "ordinary")]
 pub mod loans;
+mod part;
 mod pool;
 mod ranges;
 #[allow(unsafe_code)]
@@ -62,6 +63,7 @@ pub use grants::Grant;
 pub use guest::{GuestMemory, Loadable, Occupied, Vacant};
 pub use host::HostSpace;
 pub use ledger::{Complete, Leaving, Ledger, Reclaimed};
+pub use part::Part;
 pub use pool::{Pool, StreamPool};
 pub use ranges::RamRanges;
 pub use reach::HostPage;

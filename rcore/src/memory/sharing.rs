@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 //! Grants and revocations: a guest opens its own frames to the host, and closes them again.
 //!
-//! A call changes all of its pages or none. So the ledger first checks every record, and returns a
+//! A batch changes all of its pages or none. So the ledger first checks every record, and returns a
 //! value from which nothing can fail. That value borrows the VM's memory, and a VM's records change
 //! only through that, so the check stays true with no lock but that VM's.
 //!
@@ -13,6 +13,7 @@
 use super::grants::{Grant, Grants};
 use super::guest::GuestMemory;
 use super::ledger::{Complete, Ledger};
+use super::part::Part;
 use super::reach::Reach;
 use super::records::Record;
 use super::stale::{Change, Stale};
@@ -66,14 +67,8 @@ impl<'a> CheckedGrant<'a> {
         kind: Grant,
         most_granted: u64,
     ) -> Result<Self, GrantError> {
-        let mut granted = memory.granted;
-        check_batch(ledger, memory, ranges, |grants, frames, times| {
-            if grants == Grants::NONE && times == 1 {
-                granted = granted.saturating_add(frames);
-            }
-            grants.with(kind, times)
-        })?;
-        require(granted <= most_granted, Error::Policy)?;
+        let pieces = ranges.iter().copied().enumerate();
+        check_grant(ledger, memory, ranges, pieces, kind, most_granted)?;
         Ok(Self(Batch {
             memory,
             ranges,
@@ -108,20 +103,13 @@ impl<'a> CheckedRevocation<'a> {
         ranges: &'a [GuestPages],
         kind: Grant,
     ) -> Result<Self, GrantError> {
-        match check_batch(ledger, memory, ranges, |grants, _, times| {
-            grants.without(kind, times)
-        }) {
-            Ok(()) => Ok(Self(Batch {
-                memory,
-                ranges,
-                kind,
-            })),
-            // A page that is away has taken its grants along.
-            Err(GrantError::NeedsFrames(_)) if !memory.has_evicted() => {
-                Err(Error::NotGranted.into())
-            }
-            Err(error) => Err(error),
-        }
+        let pieces = ranges.iter().copied().enumerate();
+        check_revocation(ledger, memory, ranges, pieces, kind)?;
+        Ok(Self(Batch {
+            memory,
+            ranges,
+            kind,
+        }))
     }
 
     /// Takes from the host every right that no other grant gives it.
@@ -205,20 +193,90 @@ impl Batch<'_> {
     }
 }
 
-/// Checks that all of `ranges` is RAM with frames, and that `check` accepts each stretch of frames.
-/// It gets their grants, their number, and how often the batch has named them so far.
+impl Part<'_> {
+    /// Checks it as [`CheckedGrant::new`] would after its earlier parts, and counts the private frames
+    /// that it would open.
+    pub fn check_grant(
+        self,
+        ledger: &Ledger,
+        memory: &GuestMemory,
+        kind: Grant,
+        most_granted: u64,
+    ) -> Result<u64, GrantError> {
+        check_grant(
+            ledger,
+            memory,
+            self.ranges,
+            self.pieces(),
+            kind,
+            most_granted,
+        )
+    }
+
+    /// Checks it as [`CheckedRevocation::new`] would after its earlier parts.
+    pub fn check_revocation(
+        self,
+        ledger: &Ledger,
+        memory: &GuestMemory,
+        kind: Grant,
+    ) -> Result<(), GrantError> {
+        check_revocation(ledger, memory, self.ranges, self.pieces(), kind)
+    }
+}
+
+#[inline(always)]
+fn check_grant(
+    ledger: &Ledger,
+    memory: &GuestMemory,
+    ranges: &[GuestPages],
+    pieces: impl Iterator<Item = (usize, GuestPages)>,
+    kind: Grant,
+    most_granted: u64,
+) -> Result<u64, GrantError> {
+    let mut opened = 0u64;
+    check_batch(ledger, memory, ranges, pieces, |grants, frames, times| {
+        if grants == Grants::NONE && times == 1 {
+            opened = opened.saturating_add(frames);
+        }
+        grants.with(kind, times)
+    })?;
+    let granted = memory.granted.saturating_add(opened);
+    require(granted <= most_granted, Error::Policy)?;
+    Ok(opened)
+}
+
+#[inline(always)]
+fn check_revocation(
+    ledger: &Ledger,
+    memory: &GuestMemory,
+    ranges: &[GuestPages],
+    pieces: impl Iterator<Item = (usize, GuestPages)>,
+    kind: Grant,
+) -> Result<(), GrantError> {
+    let check = |grants: Grants, _, times| grants.without(kind, times);
+    match check_batch(ledger, memory, ranges, pieces, check) {
+        // A page that is away has taken its grants along.
+        Err(GrantError::NeedsFrames(_)) if !memory.has_evicted() => Err(Error::NotGranted.into()),
+        verdict => verdict,
+    }
+}
+
+/// Checks that all of `ranges` is RAM, and that `pieces` of them, each after its range's index, have
+/// frames. `check` must accept each stretch of those. It gets their grants, their number, and how
+/// often the batch has named them so far.
 #[inline(always)]
 fn check_batch(
     ledger: &Ledger,
     memory: &GuestMemory,
     ranges: &[GuestPages],
+    pieces: impl Iterator<Item = (usize, GuestPages)>,
     mut check: impl FnMut(Grants, u64, u16) -> Result<Grants, Error>,
 ) -> Result<(), GrantError> {
     require(
         ranges.iter().all(|&range| memory.ram().contain(range)),
         Error::NotGuestRam,
     )?;
-    for (index, &range) in ranges.iter().enumerate() {
+    for (index, range) in pieces {
         let earlier = invariant(ranges.get(..index));
         let mut rest = Some(range);
         while let Some(pages) = rest {

@@ -31,6 +31,7 @@ mod its_driver;
 mod lifecycle;
 mod links;
 mod loans;
+mod long_grants;
 mod machine_key;
 mod machines;
 mod mainline_calls;

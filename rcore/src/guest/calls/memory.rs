@@ -4,6 +4,7 @@
 //! They differ only in how they name their pages. Each decodes its registers here into checked
 //! ranges, and `lifecycle::sharing` does the rest for all of them.
 
+use super::long_grant;
 use super::status::Ending;
 use crate::arch::address::{GuestPages, PAGE_SIZE};
 use crate::arch::registers::Registers;
@@ -11,7 +12,7 @@ use crate::arch::smccc::INVALID_PARAMETER;
 use crate::guest::exit::Exit;
 use crate::guest::running::Guest;
 use crate::lifecycle::sharing;
-use crate::memory::{Complete, Grant, GrantError};
+use crate::memory::{Grant, GrantError};
 use crate::vm::Pending;
 use crate::{Error, abi, require};
 
@@ -66,18 +67,28 @@ pub fn relinquish_page(guest: &mut Guest) -> Result<Ending, Error> {
 }
 
 fn grant(guest: &mut Guest, ranges: &[GuestPages], kind: Grant) -> Result<Ending, Error> {
-    let outcome = sharing::grant(guest.core, guest.held, guest.handle, ranges, kind);
+    let outcome = if long_grant::is_long(ranges) {
+        long_grant::grant(guest, ranges, kind)
+    } else {
+        let complete = sharing::grant(guest.core, guest.held, guest.handle, ranges, kind);
+        complete.map(|_| Ending::Done)
+    };
     end(guest, outcome)
 }
 
 fn revoke(guest: &mut Guest, ranges: &[GuestPages], kind: Grant) -> Result<Ending, Error> {
-    let outcome = sharing::revoke(guest.core, guest.held, guest.handle, ranges, kind);
+    let outcome = if long_grant::is_long(ranges) {
+        long_grant::revoke(guest, ranges, kind)
+    } else {
+        let complete = sharing::revoke(guest.core, guest.held, guest.handle, ranges, kind);
+        complete.map(|_| Ending::Done)
+    };
     end(guest, outcome)
 }
 
-fn end(guest: &mut Guest, outcome: Result<Complete, GrantError>) -> Result<Ending, Error> {
+fn end(guest: &mut Guest, outcome: Result<Ending, GrantError>) -> Result<Ending, Error> {
     match outcome {
-        Ok(_complete) => Ok(Ending::Done),
+        Ok(ending) => Ok(ending),
         Err(GrantError::Refused(error)) => Err(error),
         Err(GrantError::NeedsFrames(pages)) => {
             guest.registers().repeat_call();

@@ -11,6 +11,7 @@ mod discovery;
 mod handler;
 #[cfg_attr(not(feature = "links"), path = "../../absent/link_calls.rs")]
 mod link;
+mod long_grant;
 mod memory;
 mod power;
 mod random;
@@ -29,6 +30,10 @@ const REVOKE_MEM: u32 = abi::REVOKE_MEM as u32;
 const INFO: u32 = abi::GUEST_INFO as u32;
 const GRANT: u32 = abi::GUEST_GRANT as u32;
 const REVOKE: u32 = abi::GUEST_REVOKE as u32;
+const GRANT_MEM_GOES_ON: u32 = GRANT_MEM | abi::UNDER_WAY as u32;
+const REVOKE_MEM_GOES_ON: u32 = REVOKE_MEM | abi::UNDER_WAY as u32;
+const GRANT_GOES_ON: u32 = GRANT | abi::UNDER_WAY as u32;
+const REVOKE_GOES_ON: u32 = REVOKE | abi::UNDER_WAY as u32;
 const RELINQUISH: u32 = abi::GUEST_RELINQUISH as u32;
 const SET_HANDLER: u32 = abi::GUEST_SET_HANDLER as u32;
 const SET_WINDOW: u32 = abi::GUEST_SET_WINDOW as u32;
@@ -80,11 +85,11 @@ pub fn handle(guest: &mut Guest) -> Option<Exit> {
         kvm::MEM_UNSHARE => return status::alone(guest, memory::unshare_page),
         kvm::MEM_RELINQUISH => return status::alone(guest, memory::relinquish_page),
 
-        GRANT_MEM => return status::alone(guest, memory::grant_bytes),
-        REVOKE_MEM => return status::alone(guest, memory::revoke_bytes),
+        GRANT_MEM | GRANT_MEM_GOES_ON => return status::alone(guest, memory::grant_bytes),
+        REVOKE_MEM | REVOKE_MEM_GOES_ON => return status::alone(guest, memory::revoke_bytes),
         INFO => discovery::krustvm_info(guest),
-        GRANT => return status::with_reason(guest, memory::grant_batch),
-        REVOKE => return status::with_reason(guest, memory::revoke_batch),
+        GRANT | GRANT_GOES_ON => return status::with_reason(guest, memory::grant_batch),
+        REVOKE | REVOKE_GOES_ON => return status::with_reason(guest, memory::revoke_batch),
         RELINQUISH => return status::with_reason(guest, memory::relinquish_range),
         SET_HANDLER => return status::with_reason(guest, handler::set),
         SET_WINDOW => return status::with_reason(guest, window::set),

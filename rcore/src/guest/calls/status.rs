@@ -14,6 +14,8 @@ use crate::guest::running::Guest;
 pub enum Ending {
     /// It has succeeded. Its function has set any results, from x2 on.
     Done,
+    /// It has taken a step. Its function has left the registers so that it takes the next.
+    Again,
     /// It needs the host first. Its function has left the registers as they must then be.
     Exit(Exit),
 }
@@ -26,6 +28,7 @@ pub fn alone(
 ) -> Option<Exit> {
     match call(guest) {
         Ok(Ending::Done) => guest.reply([SUCCESS]),
+        Ok(Ending::Again) => {}
         Ok(Ending::Exit(exit)) => return Some(exit),
         Err(_) => guest.reply([INVALID_PARAMETER]),
     }
@@ -40,6 +43,7 @@ pub fn with_reason(
 ) -> Option<Exit> {
     match call(guest) {
         Ok(Ending::Done) => guest.reply([SUCCESS, 0]),
+        Ok(Ending::Again) => {}
         Ok(Ending::Exit(exit)) => return Some(exit),
         Err(error) => guest.reply([INVALID_PARAMETER, error as u64]),
     }

@@ -135,7 +135,7 @@ impl World {
             Action::Msr(_, from) => registers.push((from, self.secret)),
             _ => {}
         }
-        let grants = matches!(action, Action::Call) && GRANTS.contains(&(x[0] & 0xfffe_ffff));
+        let grants = matches!(action, Action::Call) && GRANTS.contains(&(x[0] & 0xff7e_ffff));
         if grants && self.careful && phase == Some(Phase::Running) {
             self.overwrite_secrets(vcpu.vm);
         }

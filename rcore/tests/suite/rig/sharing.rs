@@ -24,7 +24,7 @@ pub fn hvc(arguments: &[u64]) -> Vec<Op> {
         .iter()
         .enumerate()
         .map(|(number, &value)| Op::Set(number, value));
-    set.chain([Op::Hvc(0)]).collect()
+    set.chain([Op::HvcUntilDone]).collect()
 }
 
 /// The arguments of a batched call. Each range is an address and a size.

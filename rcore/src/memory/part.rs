@@ -1,0 +1,39 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! Cuts the pages of a long grant or revocation into parts, of which one stay at EL2 takes one.
+
+use crate::abi::GRANT_PART_BYTES;
+use crate::arch::address::GuestPages;
+
+/// One part of a call's pages, which are counted through its ranges in their order.
+#[derive(Clone, Copy)]
+pub struct Part<'a> {
+    /// All of the call's ranges.
+    pub ranges: &'a [GuestPages],
+    /// How many parts come before it.
+    pub number: u64,
+}
+
+impl Part<'_> {
+    /// The number of the next part, if there is one.
+    #[inline(always)]
+    pub fn next(self) -> Option<u64> {
+        let sizes = self.ranges.iter().map(|range| range.size());
+        let next = self.number.saturating_add(1);
+        (next.saturating_mul(GRANT_PART_BYTES) < sizes.fold(0, u64::wrapping_add)).then_some(next)
+    }
+
+    /// What it has of each range, after that range's index.
+    pub fn pieces(self) -> impl Iterator<Item = (usize, GuestPages)> {
+        let mut before = self.number.saturating_mul(GRANT_PART_BYTES);
+        let mut wanted = GRANT_PART_BYTES;
+        let ranges = self.ranges.iter().enumerate();
+        ranges.filter_map(move |(index, range)| {
+            let rest = range.starting_at(range.start().saturating_add(before));
+            before = before.saturating_sub(range.size());
+            let rest = rest.filter(|_| wanted != 0)?;
+            let piece = rest.up_to(rest.start().saturating_add(wanted));
+            wanted = wanted.saturating_sub(piece.size());
+            Some((index, piece))
+        })
+    }
+}
