@@ -23,7 +23,8 @@ use crate::vm::{Phase, Progress, ProtectedVm, Vcpu, VmClock};
 use crate::{Error, abi, invariant, require};
 
 const MAGIC: [u8; 8] = *b"KrustSAV";
-const FORMAT: u64 = 1;
+/// In format 2, a guest may be in the middle of a long grant, which an Rcore of format 1 cannot finish.
+const FORMAT: u64 = 2;
 /// Those two, the state's label and the charter. The rest of that page is unused.
 const FIRST_PIECE_BYTES: usize = 32 + size_of::<CharterBytes>();
 
@@ -58,12 +59,13 @@ pub fn save(
                 .memory
                 .away()?
                 .key
-                .encrypt(&state.nonce(number), &[], body);
+                .encrypt(&state.nonce(number), &FORMAT.to_le_bytes(), body);
             state
         };
         with_frame(core, frame, |frame| frame.write(&piece))?;
         movable(vm)?.transfer = Some(Transfer {
             state,
+            format: FORMAT,
             next_piece: number.wrapping_add(1),
             root,
         });
@@ -122,10 +124,13 @@ pub fn resume(
         let mut piece = [0; _];
         with_frame(core, frame, |frame| frame.read(&mut piece))?;
         let (body, tag) = split(&mut piece);
+        // From format 2 on the tag covers the format, so the host cannot pass a state off as an older one.
+        let format = transfer.format.to_le_bytes();
+        let public: &[u8] = if transfer.format == 1 { &[] } else { &format };
         vm.memory
             .away()?
             .key
-            .decrypt(&transfer.state.nonce(number), &[], body, tag)?;
+            .decrypt(&transfer.state.nonce(number), public, body, tag)?;
         read_body(local, held, vm, number, &mut Reader(body))?;
 
         let next_piece = number.wrapping_add(1);
@@ -160,7 +165,8 @@ fn begin_resume(
     with_frame(core, frame, |frame| frame.read(&mut piece))?;
     let mut from = Reader(&piece);
     require(from.bytes() == MAGIC, Error::BadTag)?;
-    require(from.word() == FORMAT, Error::NewerState)?;
+    let format = from.word();
+    require((1..=FORMAT).contains(&format), Error::NewerState)?;
     let state = Label(u128::from_le_bytes(from.bytes()));
     require(state.is_for_pieces(), Error::BadTag)?;
     let bytes = invariant(from.0.first_chunk());
@@ -180,6 +186,7 @@ fn begin_resume(
     movable.charter = charter;
     movable.transfer = Some(Transfer {
         state,
+        format,
         next_piece: abi::PIECE_VM,
         root: None,
     });

@@ -27,6 +27,8 @@ pub struct Movable {
 pub struct Transfer {
     /// Names the state. Every piece has this in its nonce, so pieces of two states do not mix.
     pub state: Label,
+    /// The format that its first piece gives.
+    pub format: u64,
     /// Each piece is written only once, since it could differ the second time.
     pub next_piece: u64,
     /// While it is being saved, the root entry of the memory that goes with it.

@@ -16,6 +16,8 @@ use super::*;
 
 /// Where a vCPU's piece has its `PSTATE`.
 const PSTATE_WORD: usize = 38;
+/// The associated data of each piece.
+const FORMAT: [u8; 8] = 2u64.to_le_bytes();
 
 fn bytes(words: &[u64]) -> Vec<u8> {
     words.iter().flat_map(|word| word.to_le_bytes()).collect()
@@ -102,13 +104,13 @@ impl Opened {
     }
 
     /// Decrypts what has the `entry` of label and tag, and lies at `place`.
-    fn decrypt(&self, entry: &[u64], place: u64, secret: &[u64]) -> Words {
+    fn decrypt(&self, entry: &[u64], place: u64, public: &[u8], secret: &[u64]) -> Words {
         let (nonce, tag) = (bytes(&[entry[0], entry[1], place]), bytes(&entry[2..4]));
         let (nonce, tag) = (nonce[..].try_into().unwrap(), tag[..].try_into().unwrap());
         let mut text = bytes(secret);
         let buffer = text.as_mut_slice().into();
         self.cipher
-            .decrypt_inout_detached(nonce, &[], buffer, tag)
+            .decrypt_inout_detached(nonce, public, buffer, tag)
             .unwrap();
         words(&text)
     }
@@ -116,7 +118,7 @@ impl Opened {
     fn piece(&self, number: usize) -> Words {
         let (body, tag) = self.saved.pieces[number].split_at(510);
         let entry = [&self.saved.pieces[0][2..4], tag].concat();
-        self.decrypt(&entry, number as u64, body)
+        self.decrypt(&entry, number as u64, &FORMAT, body)
     }
 
     /// The state, with one word of one piece replaced.
@@ -129,7 +131,7 @@ impl Opened {
         let (nonce, buffer) = (nonce[..].try_into().unwrap(), text.as_mut_slice().into());
         let tag = self
             .cipher
-            .encrypt_inout_detached(nonce, &[], buffer)
+            .encrypt_inout_detached(nonce, &FORMAT, buffer)
             .unwrap();
         saved.pieces[number] = [words(&text), words(&tag)].concat();
         saved
@@ -144,7 +146,7 @@ fn owner_of_a_named_key_reads_registers_and_memory_by_the_documented_format() {
     let mut entry = opened.piece(1)[57..61].to_vec();
     let tags = tag_page_of(DATA).unwrap();
     for (page, next) in [(TOP_TAG_PAGE, (tags - TAGS) / PAGE), (tags, 0), (DATA, 0)] {
-        let contents = opened.decrypt(&entry, page, &opened.saved.pages[&page]);
+        let contents = opened.decrypt(&entry, page, &[], &opened.saved.pages[&page]);
         entry = contents[4 * next as usize..][..4].to_vec();
     }
     assert_eq!(entry, [SECRET, 0, 0, 0]);

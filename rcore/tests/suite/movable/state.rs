@@ -170,6 +170,17 @@ fn piece_that_is_changed_old_misplaced_or_another_vms_is_refused() {
     );
 }
 
+/// An Rcore of that format would end a long revocation early, with pages still open.
+#[test]
+fn state_cannot_pass_for_one_of_format_1() {
+    let (rig, vm) = alone();
+    let saved = rig.save(vm, THIS_MACHINE);
+    let mut older = saved.clone();
+    older.pieces[0][1] = 1;
+    assert_eq!(rig.resume_saved(1, &older), Err(Error::BadTag));
+    assert!(rig.resume_saved(1, &saved).is_ok());
+}
+
 #[test]
 fn vm_does_nothing_until_it_has_every_piece() {
     let (rig, vm) = alone();

@@ -1,15 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0-only
-//! A state of format 1, as it was saved once. Every later Rcore must resume it.
+//! A state of each format, as it was saved once. Every later Rcore must resume them.
 
 use super::*;
 
-/// A signed guest from `Rig::machine(1)`, which may also go to `Rig::machine(2)`: four pieces, the
-/// three pages that lead to [`DATA`], and a wrap for each machine.
-const SAMPLE: &[u8] = include_bytes!("state-1.bin");
+#[test]
+fn state_of_format_1_resumes_on_its_own_machine_and_on_a_named_one() {
+    resumes(include_bytes!("state-1.bin"), 1);
+}
 
 #[test]
-fn stored_state_resumes_on_its_own_machine_and_on_a_named_one() {
-    let words: Words = SAMPLE
+fn state_of_format_2_resumes_on_its_own_machine_and_on_a_named_one() {
+    resumes(include_bytes!("state-2.bin"), 2);
+}
+
+/// A `sample` is of a signed guest from `Rig::machine(1)`, which may also go to `Rig::machine(2)`: four
+/// pieces, the three pages that lead to [`DATA`], and a wrap for each machine.
+fn resumes(sample: &[u8], format: u64) {
+    let words: Words = sample
         .as_chunks()
         .0
         .iter()
@@ -19,7 +26,7 @@ fn stored_state_resumes_on_its_own_machine_and_on_a_named_one() {
     let (pages, wraps) = words.split_at(7 * 512);
     let pages: Vec<Words> = pages.chunks(512).map(<[u64]>::to_vec).collect();
     let addresses = [DATA, tag_page_of(DATA).unwrap(), TOP_TAG_PAGE];
-    assert_eq!(wraps.len(), 2 * 13);
+    assert_eq!((pages[0][1], wraps.len()), (format, 2 * 13));
     for (number, wrap) in (1..).zip(wraps.chunks(13)) {
         let saved = Saved {
             pieces: pages[..4].to_vec(),
