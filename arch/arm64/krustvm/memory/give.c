@@ -69,22 +69,55 @@ bool krustvm_is_never_written_back(struct page *page)
 	return PageAnon(page) || PageHuge(page) || krustvm_is_swap_backed(page);
 }
 
-/* Pins the pages for @gfn on, and with them no more of a huge page than it has to. */
-static int pin_sparingly(struct krustvm_guest *guest, gfn_t gfn, unsigned long hva, int count,
+/* Whether each of @pages is a small one of anonymous memory. Those need no further look. */
+static bool are_plain(struct page **pages, int count)
+{
+	while (count--) {
+		if (PageCompound(pages[count]) || !PageAnon(pages[count]))
+			return false;
+	}
+	return true;
+}
+
+/* Pins @pages again, if need be, so that they hold no more of a huge page than they have to. */
+static int spare_huge_pages(struct krustvm_guest *guest, gfn_t gfn, unsigned long hva, int count,
+			    struct page **pages)
+{
+	bool may_improve = true;
+
+	while (count > 0 && may_improve) {
+		int partial = krustvm_find_partial_page(guest, gfn, pages, count);
+
+		if (partial == count)
+			break;
+		unpin_user_pages(pages, count);
+		may_improve = krustvm_split_page(hva + partial * PAGE_SIZE) &&
+			      !fatal_signal_pending(current);
+		count = pin(hva, count, pages);
+	}
+	return count;
+}
+
+/* Pins up to @count pages for @gfn on that a guest can have, and returns how many. */
+static int pin_for_guest(struct krustvm_guest *guest, gfn_t gfn, unsigned long hva, int count,
 			 struct page **pages)
 {
-	int pinned, partial;
+	int done, run;
 
-	do {
-		pinned = pin(hva, count, pages);
-		if (pinned < 0)
-			return pinned;
-		partial = krustvm_find_partial_page(guest, gfn, pages, pinned);
-		if (partial == pinned)
-			return pinned;
-		unpin_user_pages(pages, pinned);
-	} while (krustvm_split_page(hva + partial * PAGE_SIZE) && !fatal_signal_pending(current));
-	return pin(hva, count, pages);
+	count = pin(hva, count, pages);
+	if (count < 0 || are_plain(pages, count))
+		return count;
+
+	count = spare_huge_pages(guest, gfn, hva, count, pages);
+	for (done = 0; done < count; done += run) {
+		run = krustvm_count_in_one_page(pages + done, count - done);
+		if (!krustvm_is_never_written_back(pages[done])) {
+			unpin_user_pages(pages, count);
+			return -EINVAL;
+		}
+		guest->has_common_pages |= !PageAnon(pages[done]) || PageHuge(pages[done]);
+	}
+	return count;
 }
 
 static int give_range(struct krustvm_guest *guest, u32 function, struct krustvm_ram *ram,
@@ -93,16 +126,10 @@ static int give_range(struct krustvm_guest *guest, u32 function, struct krustvm_
 	struct page **pages = guest->batch;
 	int done, run, ret = 0;
 
-	count = pin_sparingly(guest, gfn, hva, count, pages);
+	count = pin_for_guest(guest, gfn, hva, count, pages);
 	if (count < 0)
 		return count;
-	for (done = 0; done < count && !ret; done += run) {
-		run = krustvm_count_in_one_page(pages + done, count - done);
-		ret = krustvm_is_never_written_back(pages[done]) ? 0 : -EINVAL;
-		guest->has_common_pages |= !PageAnon(pages[done]) || PageHuge(pages[done]);
-	}
-
-	for (done = 0; done < count && !ret; done += run) {
+	for (done = 0; done < count; done += run) {
 		unsigned long pfn = page_to_pfn(pages[done]);
 
 		run = krustvm_count_consecutive(pages + done, count - done);

@@ -114,13 +114,14 @@ static int charge_for(struct krustvm_guest *guest, unsigned long pages)
 int krustvm_hold_huge_pages(struct krustvm_guest *guest, gfn_t gfn, unsigned long pfn,
 			    unsigned long count)
 {
+	struct page *first = pfn_to_page(pfn);
 	unsigned long done = 0;
 	int ret = -ENOMEM;
 
 	while (done < count) {
 		struct held_page *held;
 
-		if (!PageCompound(pfn_to_page(pfn + done))) {
+		if (!PageCompound(first + done)) {
 			done++;
 			continue;
 		}
