@@ -109,7 +109,9 @@ def test_bad_option_is_named_and_leaves_the_protection_on(option, warning):
 def test_larger_reserve_admits_a_guest_that_the_default_pool_cannot_map():
     with boot(append="krustvm.reserve=64M") as host:
         assert status(host)["reserved_bytes"] == 64 * MIB
-        ram = {"memory": "16G", "args": backend("ram,reserve=off", 16 << 30)}
+        # Only huge pages let a protected VM have more RAM than its host can pin.
+        sh(host, "echo 160 >/proc/sys/vm/nr_overcommit_hugepages")
+        ram = {"memory": "16G", "args": backend("memfd,hugetlb=on,reserve=off", 16 << 30)}
         # The host could not hold this guest's struct pages.
         with Guest(host, append="mem=256M", **ram) as guest:
             assert vm_of(guest)["ram_bytes"] == 16 << 30
