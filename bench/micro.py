@@ -113,6 +113,7 @@ MICRO = Group(
         _grant("2m", (4, 20, 5000), "huge"),
         _grant("2m", (4, 20, 5000), "scattered"),
         _grant("16m", (2, 10, 500), "huge"),
+        _grant("16m", (2, 10, 500), "scattered"),
         _grant("mem-4k", (100, 2000, 500_000)),
     ),
     enter=_able,

@@ -48,7 +48,7 @@ def _difference(left: Mapping[str, float], right: Mapping[str, float]) -> dict[s
 
 @dataclass(frozen=True)
 class Cost:
-    # Seconds, and in the lab also instructions, barriers, tlb, cache, waiting, rcore and cipher.
+    # Seconds, and in the lab also instructions, barriers, tlb, cache, waiting, and Rcore's shares.
     counts: Mapping[str, float]
     longest_stay: int = 0
     profile: Mapping[str, float] = field(default_factory=dict)

@@ -159,6 +159,10 @@ def _profile(results: Results, job: Job[Any], *setups: Setup) -> Iterator[_Row]:
             for function, count in cost.profile.items():
                 means[function][side] += count / len(rounds)
     by_change = sorted(means.items(), key=lambda item: -abs(item[1][1] - item[1][0]))
+    if all(any(counts[side] for counts in means.values()) for side in (0, 1)):
+        # Only a way round the kernel's own code could bring a figure below this.
+        common = f"{sum(map(min, means.values())):,.0f}"
+        yield {"Function": "All that both run", "nVHE": common, "KrustVM": common, "Change": ""}
     for function, (old, new) in by_change[:_PROFILE_ROWS]:
         if abs(new - old) < 1:
             return

@@ -19,6 +19,8 @@ from tools.linux.tree import KRUSTVM_DIR
 _ELSEWHERE = "programs, a stock kernel, the paravisor, and mainline's EL2"
 # Where a CPU spins until another lets go of a lock. On silicon it would sleep in WFE, or be brief.
 _WAITS = re.compile(r"queued_(spin|read|write)_lock_slowpath|osq_lock|(mutex|rwsem)_spin_on_owner")
+_RCORE = re.compile("EL2: ")
+_RECLAIM = re.compile(r"EL2: (Reach::scrub|Ledger::(reclaim|return_to_host))$")
 _CIPHER = re.compile(r"EL2: (Key::(en|de)crypt|KeyIvInit::|StreamCipher::|UhfBackend::)")
 
 
@@ -61,7 +63,7 @@ def by_function(blocks: Counter[int], kernel: Kernel, rcore: range) -> dict[str,
 
 
 def shares_of_rcore(profile: dict[str, float]) -> dict[str, float]:
-    return {
-        "rcore": sum(count for name, count in profile.items() if name.startswith("EL2: ")),
-        "cipher": sum(count for name, count in profile.items() if _CIPHER.match(name)),
-    }
+    def share(pattern: re.Pattern[str]) -> float:
+        return sum(count for name, count in profile.items() if pattern.match(name))
+
+    return {"rcore": share(_RCORE), "cipher": share(_CIPHER), "reclaim": share(_RECLAIM)}

@@ -3,7 +3,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 
 from bench import clients, disk, system
@@ -155,20 +154,20 @@ NETPERF = (
     _job("netperf-rr", "round trip", partial(_netperf, "TCP_RR", 1, _ROUND_TRIPS)),
 )
 
-_DISKLESS = (
-    _job("kernbench", "build", _kernbench),
-    _job("hackbench", "message", _hackbench),
-    *NETPERF,
-    _job("apache", "request", _apache),
-    _job("memcached", "request", _memcached, note=f"by {clients.MEMCACHED_CLIENT}"),
-    _job("redis", "operation", _redis),
-)
 _SETUPS = (BARE, BARE_KRUSTVM, NVHE, PROTECTED, KRUSTVM, STOCK_NVHE, STOCK)
 
 WORKLOADS = Group(
     "workloads",
     (*_SETUPS, BOUNCING, STOCK_BOUNCING),
-    (*(replace(job, setups=_SETUPS) for job in _DISKLESS), *FIO),
+    (
+        _job("kernbench", "build", _kernbench, setups=_SETUPS),
+        _job("hackbench", "message", _hackbench, setups=_SETUPS),
+        *NETPERF,
+        _job("apache", "request", _apache),
+        _job("memcached", "request", _memcached, note=f"by {clients.MEMCACHED_CLIENT}"),
+        _job("redis", "operation", _redis),
+        *FIO,
+    ),
     system.entered,
     cpus=4,
     disk=True,
