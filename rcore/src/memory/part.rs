@@ -22,7 +22,7 @@ impl Part<'_> {
         (next.saturating_mul(GRANT_PART_BYTES) < sizes.fold(0, u64::wrapping_add)).then_some(next)
     }
 
-    /// What it has of each range, after that range's index.
+    /// Its piece of each range, paired with that range's index.
     pub fn pieces(self) -> impl Iterator<Item = (usize, GuestPages)> {
         let mut before = self.number.saturating_mul(GRANT_PART_BYTES);
         let mut wanted = GRANT_PART_BYTES;

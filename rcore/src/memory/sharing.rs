@@ -68,7 +68,7 @@ impl<'a> CheckedGrant<'a> {
         most_granted: u64,
     ) -> Result<Self, GrantError> {
         let pieces = ranges.iter().copied().enumerate();
-        check_grant(ledger, memory, ranges, pieces, kind, most_granted)?;
+        check_pieces_to_grant(ledger, memory, ranges, pieces, kind, most_granted)?;
         Ok(Self(Batch {
             memory,
             ranges,
@@ -104,7 +104,7 @@ impl<'a> CheckedRevocation<'a> {
         kind: Grant,
     ) -> Result<Self, GrantError> {
         let pieces = ranges.iter().copied().enumerate();
-        check_revocation(ledger, memory, ranges, pieces, kind)?;
+        check_pieces_to_revoke(ledger, memory, ranges, pieces, kind)?;
         Ok(Self(Batch {
             memory,
             ranges,
@@ -203,7 +203,7 @@ impl Part<'_> {
         kind: Grant,
         most_granted: u64,
     ) -> Result<u64, GrantError> {
-        check_grant(
+        check_pieces_to_grant(
             ledger,
             memory,
             self.ranges,
@@ -220,12 +220,12 @@ impl Part<'_> {
         memory: &GuestMemory,
         kind: Grant,
     ) -> Result<(), GrantError> {
-        check_revocation(ledger, memory, self.ranges, self.pieces(), kind)
+        check_pieces_to_revoke(ledger, memory, self.ranges, self.pieces(), kind)
     }
 }
 
 #[inline(always)]
-fn check_grant(
+fn check_pieces_to_grant(
     ledger: &Ledger,
     memory: &GuestMemory,
     ranges: &[GuestPages],
@@ -246,7 +246,7 @@ fn check_grant(
 }
 
 #[inline(always)]
-fn check_revocation(
+fn check_pieces_to_revoke(
     ledger: &Ledger,
     memory: &GuestMemory,
     ranges: &[GuestPages],
@@ -261,7 +261,7 @@ fn check_revocation(
     }
 }
 
-/// Checks that all of `ranges` is RAM, and that `pieces` of them, each after its range's index, have
+/// Checks that all of `ranges` is RAM, and that `pieces` of them, each with its range's index, have
 /// frames. `check` must accept each stretch of those. It gets their grants, their number, and how
 /// often the batch has named them so far.
 #[inline(always)]

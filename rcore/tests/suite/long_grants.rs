@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
-//! A grant or a revocation of more than 2 MiB takes steps, and still changes every page or none.
+//! A grant or a revocation of more than 2 MiB takes steps, and checks every page before it changes one.
 
 use krustvm::abi::{GRANT_MEM, GUEST_GRANT, GUEST_REVOKE, REVOKE_MEM, UNDER_WAY};
 
@@ -271,7 +271,7 @@ fn steps_do_what_the_specification_says_even_from_a_place_that_the_guest_makes_u
         };
         let mut x = std::array::from_fn(|n| arguments.get(n).copied().unwrap_or(0));
         if place & 0xc0 == 0 {
-            x[0] |= UNDER_WAY | u64::from(place & 0x33) << 32;
+            x[0] |= UNDER_WAY | u64::from(place & 0x33) << 32 | u64::from(flags) << 48;
         }
         loop {
             let x0 = step_in(&mut world, x);

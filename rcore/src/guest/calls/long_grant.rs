@@ -10,7 +10,7 @@
 //! short call for the same pages would.
 
 use super::status::Ending;
-use crate::arch::address::GuestPages;
+use crate::arch::address::{GuestPages, PAGE_SIZE};
 use crate::arch::{bits, field, to_field};
 use crate::guest::running::Guest;
 use crate::lifecycle::sharing;
@@ -22,6 +22,8 @@ const FUNCTION: u64 = bits(31, 0);
 const STAGE: u64 = bits(35, 32);
 const PART: u64 = bits(39, 36);
 const OPENED: u64 = bits(55, 40);
+const _: () = assert!(abi::GRANT_BYTES / abi::GRANT_PART_BYTES <= field(PART, PART));
+const _: () = assert!(abi::GRANT_BYTES / PAGE_SIZE < field(OPENED, OPENED));
 
 // What `STAGE` holds.
 const CHECKING: u64 = 0;
@@ -98,8 +100,10 @@ pub fn grant(guest: &mut Guest, ranges: &[GuestPages], kind: Grant) -> Result<En
             Err(error) => return Err(error),
         },
         UNDOING => match with_pieces(part, |all| sharing::revoke(core, held, vm, all, kind)) {
-            Ok(_) | Err(GrantError::Refused(_)) => Some(undo_earlier.ok_or(Error::Busy)?),
-            Err(error) => return Err(error),
+            Err(GrantError::NeedsFrames(pages)) => return Err(GrantError::NeedsFrames(pages)),
+            _ if undo_earlier.is_none() => return Err(Error::Busy.into()),
+            // Even if the guest has revoked some of this part itself, the earlier ones must close.
+            _ => undo_earlier,
         },
         _ => return Err(Error::BadArgument.into()),
     };
@@ -131,8 +135,11 @@ pub fn revoke(guest: &mut Guest, ranges: &[GuestPages], kind: Grant) -> Result<E
 /// Has `action` take `part` as the ranges of a short call.
 fn with_pieces<T>(part: Part, action: impl FnOnce(&[GuestPages]) -> T) -> T {
     let mut room = [GuestPages::FIRST; abi::MAX_GRANT_RANGES];
-    let slots = room.iter_mut().zip(part.pieces());
-    let count = slots.map(|(slot, (_, piece))| *slot = piece).count();
+    let mut count = 0usize;
+    for (slot, (_, piece)) in room.iter_mut().zip(part.pieces()) {
+        *slot = piece;
+        count = count.wrapping_add(1);
+    }
     action(invariant(room.get(..count)))
 }
 

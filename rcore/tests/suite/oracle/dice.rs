@@ -438,7 +438,19 @@ impl<'a> Dice<'a> {
             }
         };
         x[..3].copy_from_slice(&start);
+        if matches!(x[0], abi::GRANT_MEM | abi::REVOKE_MEM) && x[2] > BLOCK {
+            x[0] |= self.place_in_long_call();
+        }
         self.spoil(x)
+    }
+
+    /// A run takes one step of a long call, so this picks which.
+    fn place_in_long_call(&mut self) -> u64 {
+        let (stage, part) = (
+            self.mostly(&[0, 1, 1, 2], &[3]),
+            self.mostly(&[0, 1], &[2, 15]),
+        );
+        abi::UNDER_WAY | stage << 32 | part << 36
     }
 
     fn smmu(&mut self) -> Step {

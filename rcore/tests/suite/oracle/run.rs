@@ -166,7 +166,7 @@ impl World {
         let Ok(real) = real else { return };
         self.count("exit", real.reason);
         let (before, wanted) = (before.unwrap(), self.spec.vcpus[&vcpu.slot].clone());
-        let function = matches!(action, Action::Call).then_some(x[0] & 0xfffe_ffff);
+        let function = matches!(action, Action::Call).then_some(x[0] & 0xff7e_ffff);
         if let Some(event) = wanted.event() {
             self.count("event", event as u64);
         }

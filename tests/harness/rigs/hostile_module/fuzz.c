@@ -126,6 +126,9 @@ static void guest_call(struct fuzzer *f, u64 *x)
 	switch (below(f, 8)) {
 	case 0 ... 2:
 		x[0] = PICK(f, KRUSTVM_GRANT_MEM, KRUSTVM_REVOKE_MEM, KRUSTVM_GUEST_RELINQUISH);
+		/* A long call may claim to have got anywhere. */
+		if (x[2] > KRUSTVM_GRANT_PART_BYTES && below(f, 2))
+			x[0] |= KRUSTVM_UNDER_WAY | (u64)below(f, 4) << 32 | (u64)below(f, 3) << 36;
 		break;
 	case 3 ... 4:
 		x[0] = PICK(f, KRUSTVM_GUEST_GRANT, KRUSTVM_GUEST_REVOKE);
