@@ -2,11 +2,10 @@
 """What `make bench` runs. See docs/how-to/run-benchmarks.md."""
 
 import os
-import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 
-from bench import board, charts, report, settings
+from bench import board, charts, report, settings, turn
 from bench.lab import Lab
 from bench.plan import SIZES, Group, Setup, Site, UnavailableError
 from bench.results import Results
@@ -17,22 +16,6 @@ def _site(chosen: settings.Settings) -> AbstractContextManager[Site]:
     if chosen.board:
         return board.connected(chosen.board, chosen.guest_address)
     return nullcontext(Lab(profile=chosen.profile))
-
-
-def _turn(
-    chosen: settings.Settings, site: Site, group: Group, setup: Setup, results: Results
-) -> None:
-    """Boots once, and runs each of the group's jobs that the setup has."""
-    jobs = [job for job in group.jobs if setup in (job.setups or group.setups)]
-    if not jobs:
-        return
-    with site.booted(group, setup) as machine, group.enter(machine) as place:
-        for job in jobs:
-            started = time.monotonic()
-            results.add(job.name, setup, job.run(place, chosen.size))
-            say(f"  {setup.name:<14}{job.name:<20}{time.monotonic() - started:5.1f} s")
-            # A failure later on loses nothing.
-            (chosen.out / "results.json").write_text(results.json())
 
 
 def _turns(groups: list[Group], round_number: int) -> Iterator[tuple[Group, Setup]]:
@@ -60,7 +43,10 @@ def _measure(chosen: settings.Settings, site: Site) -> Results:
             if skip in about:
                 continue
             try:
-                _turn(chosen, site, group, setup, results)
+                for job, cost in turn.take(site, group, setup, chosen.size):
+                    results.add(job, setup, cost)
+                    # A failure later on loses nothing.
+                    (chosen.out / "results.json").write_text(results.json())
             except UnavailableError as reason:
                 about[skip] = str(reason)
     return results

@@ -121,6 +121,9 @@ class _Machine:
             ip neigh replace proxy {self.network.guest} dev "$uplink"
         """)
 
+    def check_quiet(self) -> None:
+        """A real network is never quiet."""
+
 
 class Board:
     measure = "seconds"

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from bench import disk, files, guest, pace, service_images, symbols
-from bench.plan import FOLDER, Cost, Group, Network, Setup
+from bench.plan import FOLDER, Cost, DisturbedError, Group, Network, Setup
 from bench.probe import Probe
 from bench.workloads import PORTS
 from tools.common import Error
@@ -22,6 +22,7 @@ _HOST = "10.0.2.15"
 _GUEST = "10.0.2.16"
 _LOOPBACK = "127.0.0.1"
 _SECONDS = 3600
+_STRAY_PACKETS = 20
 _BEHIND_THE_SMMU = ",iommu_platform=on,disable-legacy=on"
 # With sleep=off the clock would race ahead of the clients, and timers would fill the count.
 _ICOUNT = ("-icount", "shift=0,sleep=on")
@@ -68,6 +69,12 @@ class _Machine(HostShell):
 
     def answer_for_guest(self) -> None:
         self.run("echo 1 >/proc/sys/net/ipv4/conf/eth0/proxy_arp")
+
+    def check_quiet(self) -> None:
+        count = "sleep 0.1; cat /sys/class/net/eth0/statistics/rx_packets"
+        before, after = map(int, self.run(f"{count}; {count}").split())
+        if after - before > _STRAY_PACKETS:
+            raise DisturbedError(f"{after - before} packets came in 0.1 s, with no client")
 
     def _counts(self) -> Cost:
         counts = self._probe.counts()

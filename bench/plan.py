@@ -67,6 +67,10 @@ class UnavailableError(Exception):
     """The machine cannot have this setup."""
 
 
+class DisturbedError(Exception):
+    """The machine is busy with something else, which would be counted until its next boot."""
+
+
 class Shell(Protocol):
     def run(self, script: str) -> str:
         """Runs shell text as root, and gives what it printed. A failure is an Error."""
@@ -92,6 +96,9 @@ class Machine(Shell, Protocol):
 
     def answer_for_guest(self) -> None:
         """Has the host answer ARP for the guest's address, on the clients' network."""
+
+    def check_quiet(self) -> None:
+        """Raises DisturbedError if packets keep coming, now that every client has ended."""
 
 
 @dataclass(frozen=True)

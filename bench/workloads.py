@@ -47,6 +47,7 @@ def _server(where: System, name: str, command: str) -> Iterator[tuple[str, int]]
     # If both ends close at once, the emulator's TCP can go on sending through every later job.
     is_open = f"grep -q ':{port:04X} [0-9A-F:]* 0[18] ' /proc/net/tcp*"
     where.run(f"while {is_open}; do sleep 0.1; done; kill -9 -$(cat /tmp/pid)")
+    where.machine.check_quiet()
 
 
 def _kernbench(where: System, size: int) -> Cost:
