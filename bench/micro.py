@@ -104,7 +104,6 @@ MICRO = Group(
         ),
         _exit("ipi", "ipi", "interrupt", 0.5),
         _exit("timer", "timer", "interrupt", 0.6),
-        _exit("touch", "touch", "4 KiB", 0.5),
         _exit("touch-huge", "touch", "4 KiB", 1.00, "huge"),
         Job("reclaim-huge", "4 KiB", _reclaim),
         _grant("4k", (100, 2000, 500_000)),
@@ -115,6 +114,8 @@ MICRO = Group(
         _grant("16m", (2, 10, 500), "huge"),
         _grant("16m", (2, 10, 500), "scattered"),
         _grant("mem-4k", (100, 2000, 500_000)),
+        # The host frees this one's small pages at leisure, which a later job would count.
+        _exit("touch", "touch", "4 KiB", 0.5),
     ),
     enter=_able,
     cpus=1,
