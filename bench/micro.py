@@ -22,8 +22,9 @@ from bench.plan import (
 from bench.session import Session, end_wholly
 
 _PAGES_IN_MIB = 256
-_EXITS = (500, 4000, 2_000_000)
-# Each takes so few instructions that a single tick of the host's would show in 4,000.
+# In fewer, where the host's ticks happen to fall would move a count by more than 1%.
+_EXITS = (500, 20_000, 2_000_000)
+# Each takes so few instructions that a single tick of the host's would show in as many.
 _SPECTRE_CALLS = (500, 1_000_000, 2_000_000)
 _PAGES = (512, 16_384, 131_072)
 
