@@ -71,8 +71,10 @@ class _Machine(HostShell):
         self.run("echo 1 >/proc/sys/net/ipv4/conf/eth0/proxy_arp")
 
     def check_quiet(self) -> None:
-        count = "sleep 0.1; cat /sys/class/net/eth0/statistics/rx_packets"
-        before, after = map(int, self.run(f"{count}; {count}").split())
+        # A service's card is not the host's, so the host may have no eth0.
+        count = "sleep 0.1; cat /sys/class/net/*/statistics/rx_packets | xargs"
+        lines = self.run(f"{count}; {count}").splitlines()
+        before, after = (sum(map(int, line.split())) for line in lines)
         if after - before > _STRAY_PACKETS:
             raise DisturbedError(f"{after - before} packets came in 0.1 s, with no client")
 

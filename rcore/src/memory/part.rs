@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only
 //! Cuts the pages of a long grant or revocation into parts, of which one stay at EL2 takes one.
 
+use super::grants::Grant;
+use super::guest::GuestMemory;
+use super::ledger::Ledger;
+use super::sharing::{GrantError, check_pieces_to_grant, check_pieces_to_revoke};
 use crate::abi::GRANT_PART_BYTES;
 use crate::arch::address::GuestPages;
 
@@ -35,5 +39,34 @@ impl Part<'_> {
             wanted = wanted.saturating_sub(piece.size());
             Some((index, piece))
         })
+    }
+
+    /// Checks that it could be granted after its earlier parts, and counts the private frames that it
+    /// would open.
+    pub fn check_grant(
+        self,
+        ledger: &Ledger,
+        memory: &GuestMemory,
+        kind: Grant,
+        most_granted: u64,
+    ) -> Result<u64, GrantError> {
+        check_pieces_to_grant(
+            ledger,
+            memory,
+            self.ranges,
+            self.pieces(),
+            kind,
+            most_granted,
+        )
+    }
+
+    /// Checks that it could be revoked after its earlier parts.
+    pub fn check_revocation(
+        self,
+        ledger: &Ledger,
+        memory: &GuestMemory,
+        kind: Grant,
+    ) -> Result<(), GrantError> {
+        check_pieces_to_revoke(ledger, memory, self.ranges, self.pieces(), kind)
     }
 }

@@ -13,7 +13,6 @@
 use super::grants::{Grant, Grants};
 use super::guest::GuestMemory;
 use super::ledger::{Complete, Ledger};
-use super::part::Part;
 use super::reach::Reach;
 use super::records::Record;
 use super::stale::{Change, Stale};
@@ -193,39 +192,9 @@ impl Batch<'_> {
     }
 }
 
-impl Part<'_> {
-    /// Checks it as [`CheckedGrant::new`] would after its earlier parts, and counts the private frames
-    /// that it would open.
-    pub fn check_grant(
-        self,
-        ledger: &Ledger,
-        memory: &GuestMemory,
-        kind: Grant,
-        most_granted: u64,
-    ) -> Result<u64, GrantError> {
-        check_pieces_to_grant(
-            ledger,
-            memory,
-            self.ranges,
-            self.pieces(),
-            kind,
-            most_granted,
-        )
-    }
-
-    /// Checks it as [`CheckedRevocation::new`] would after its earlier parts.
-    pub fn check_revocation(
-        self,
-        ledger: &Ledger,
-        memory: &GuestMemory,
-        kind: Grant,
-    ) -> Result<(), GrantError> {
-        check_pieces_to_revoke(ledger, memory, self.ranges, self.pieces(), kind)
-    }
-}
-
+/// Checks a grant of `pieces` of `ranges`, and counts the private frames that it would open.
 #[inline(always)]
-fn check_pieces_to_grant(
+pub(super) fn check_pieces_to_grant(
     ledger: &Ledger,
     memory: &GuestMemory,
     ranges: &[GuestPages],
@@ -245,8 +214,9 @@ fn check_pieces_to_grant(
     Ok(opened)
 }
 
+/// Checks a revocation of `pieces` of `ranges`.
 #[inline(always)]
-fn check_pieces_to_revoke(
+pub(super) fn check_pieces_to_revoke(
     ledger: &Ledger,
     memory: &GuestMemory,
     ranges: &[GuestPages],
