@@ -149,8 +149,8 @@ impl Spec {
 pub fn decode(function: u64, x: &[u64; 31]) -> Option<(Option<Vec<Range<u64>>>, Change)> {
     let (ranges, kind, adds) = match (function, function & !UNDER_WAY) {
         (0xc600_0003 | 0xc600_0004, _) => {
-            let page = range(x[1], PAGE, GUEST_LIMIT).filter(|_| x[2] == 0 && x[3] == 0);
-            (page.map(|page| vec![page]), SHARED, function == 0xc600_0003)
+            let ranges = one_page(x).map(|page| vec![page]);
+            (ranges, SHARED, function == 0xc600_0003)
         }
         (_, call @ (0x8_1000 | 0x8_2000)) => (covering(x[1], x[2]), WRITABLE, call == 0x8_1000),
         (_, call @ (0xc600_4b81 | 0xc600_4b82)) => {
@@ -160,6 +160,11 @@ pub fn decode(function: u64, x: &[u64; 31]) -> Option<(Option<Vec<Range<u64>>>, 
         _ => return None,
     };
     Some((ranges, Change { kind, adds }))
+}
+
+/// The page of one of mainline's calls, which reserve x2 and x3.
+pub fn one_page(x: &[u64; 31]) -> Option<Range<u64>> {
+    range(x[1], PAGE, GUEST_LIMIT).filter(|_| x[2] == 0 && x[3] == 0)
 }
 
 /// The pages that hold the bytes of `GRANT_MEM` or `REVOKE_MEM`.

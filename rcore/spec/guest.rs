@@ -275,7 +275,6 @@ impl Spec {
                 x[n]
             }
         };
-        let one_page = range(x[1], PAGE, GUEST_LIMIT).filter(|_| x[2] == 0 && x[3] == 0);
         if let Some((ranges, change)) = grant::decode(function, &x) {
             let outcome = self.grant(vcpu.vm, x[0], ranges, change);
             let gives_reason = matches!(function & !UNDER_WAY, 0xc600_4b81 | 0xc600_4b82);
@@ -291,7 +290,7 @@ impl Spec {
             0x8400_0003 | 0xc400_0003 => self.cpu_on(vcpu, [1, 2, 3].map(argument)),
             0x8400_0008 => Some(Exit::SystemOff),
             0x8400_0009 => Some(Exit::SystemReset),
-            0xc600_0009 => self.relinquish(vcpu, one_page),
+            0xc600_0009 => self.relinquish(vcpu, grant::one_page(&x)),
             0xc600_4b83 => self.relinquish(vcpu, range(x[1], x[2], GUEST_LIMIT)),
             0xc600_4b85 if vm.signed && x[1] < 256 => Some(Exit::Refusal(x[1])),
             0xc600_4b86 if vm.signed && is_unbacked(vm, x[1]) => {

@@ -135,7 +135,10 @@ impl World {
             Action::Msr(_, from) => registers.push((from, self.secret)),
             _ => {}
         }
-        let grants = matches!(action, Action::Call) && GRANTS.contains(&(x[0] & 0xff7e_ffff));
+        // Each step of a long grant counts as that call.
+        let function =
+            matches!(action, Action::Call).then_some(x[0] & 0xfffe_ffff & !abi::UNDER_WAY);
+        let grants = function.is_some_and(|function| GRANTS.contains(&function));
         if grants && self.careful && phase == Some(Phase::Running) {
             self.overwrite_secrets(vcpu.vm);
         }
@@ -166,7 +169,6 @@ impl World {
         let Ok(real) = real else { return };
         self.count("exit", real.reason);
         let (before, wanted) = (before.unwrap(), self.spec.vcpus[&vcpu.slot].clone());
-        let function = matches!(action, Action::Call).then_some(x[0] & 0xff7e_ffff);
         if let Some(event) = wanted.event() {
             self.count("event", event as u64);
         }
